@@ -1,0 +1,183 @@
+package testenv
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"syscall"
+
+	"github.com/redis/go-redis/v9"
+)
+
+// Link is one instance's network path to a topology: a proxy that understands
+// RESP and can be made to fail.
+type Link struct {
+	endpoint   Endpoint
+	roundTrips atomic.Uint64 // source of their ids
+	pumps      sync.WaitGroup
+	closed     chan struct{}
+
+	pairing  sync.Mutex
+	listener net.Listener
+
+	mu        sync.Mutex
+	changed   chan struct{} // closed and replaced when faults change
+	faults    map[Conns]fault
+	conns     map[*proxied]struct{}
+	clients   []redis.UniversalClient
+	traps     []*Trap
+	filters   []*MessageFilter
+	recorders []*Recorder
+	traffic   Traffic
+}
+
+// NewLink returns a healthy link to the endpoint.
+func (e Endpoint) NewLink() (*Link, error) {
+	listener, err := net.Listen("tcp", loopback+":0")
+	if err != nil {
+		return nil, err
+	}
+	return &Link{
+		endpoint: e,
+		listener: listener,
+		closed:   make(chan struct{}),
+		changed:  make(chan struct{}),
+		faults:   map[Conns]fault{},
+		conns:    map[*proxied]struct{}{},
+	}, nil
+}
+
+// NewLink returns a healthy link to this server alone.
+func (s *Server) NewLink() (*Link, error) {
+	return Endpoint{Kind: Standalone, Addrs: []string{s.Addr}}.NewLink()
+}
+
+// Client returns a new client whose every connection crosses the link. It has
+// go-redis's default settings, changed only by configure. Close closes it.
+func (l *Link) Client(configure ...func(*redis.UniversalOptions)) redis.UniversalClient {
+	viaLink := func(o *redis.UniversalOptions) { o.Dialer = l.Dial }
+	client := l.endpoint.NewClient(append(slices.Clone(configure), viaLink)...)
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.clients = append(l.clients, client)
+	return client
+}
+
+// Close ends the link's clients, connections and goroutines. What is still held
+// is never delivered. It may be called twice.
+func (l *Link) Close() {
+	l.mu.Lock()
+	if !l.isClosed() {
+		close(l.closed)
+	}
+	for c := range l.conns {
+		c.closeSockets()
+	}
+	clients := l.clients
+	l.clients = nil
+	l.mu.Unlock()
+
+	_ = l.listener.Close()
+	for _, client := range clients {
+		_ = client.Close()
+	}
+	l.pumps.Wait()
+}
+
+func (l *Link) isClosed() bool {
+	select {
+	case <-l.closed:
+		return true
+	default:
+		return false
+	}
+}
+
+// Dial connects to one of the topology's servers through the link, for clients
+// that Client cannot build.
+func (l *Link) Dial(ctx context.Context, network, addr string) (net.Conn, error) {
+	refused := &net.OpError{Op: "dial", Net: network, Err: fmt.Errorf("link is cut: %w", syscall.ECONNREFUSED)}
+	c := &proxied{link: l, addr: addr, class: unclassified}
+	if l.endpoint.Kind == Sentinel && slices.Contains(l.endpoint.Addrs, addr) {
+		c.class = sentinels
+	}
+	l.mu.Lock()
+	cut := l.faults[c.class].mode == cutMode
+	l.mu.Unlock()
+	if cut {
+		return nil, refused
+	}
+
+	var err error
+	if c.server, err = new(net.Dialer).DialContext(ctx, network, addr); err != nil {
+		return nil, err
+	}
+	near, far, err := l.socketPair()
+	if err != nil {
+		return nil, errors.Join(err, c.server.Close())
+	}
+	c.client = far
+
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.isClosed() || l.faults[c.class].mode == cutMode {
+		c.closeSockets()
+		_ = near.Close()
+		return nil, refused
+	}
+	l.conns[c] = struct{}{}
+	l.pumps.Go(c.run)
+	return &clientConn{TCPConn: near, proxied: c}, nil
+}
+
+// socketPair uses real TCP, so that clients see the buffering, errors and health
+// checks that they would see in production.
+func (l *Link) socketPair() (*net.TCPConn, net.Conn, error) {
+	l.pairing.Lock()
+	defer l.pairing.Unlock()
+	if l.isClosed() {
+		return nil, nil, net.ErrClosed
+	}
+	near, err := net.DialTCP("tcp", nil, l.listener.Addr().(*net.TCPAddr))
+	if err != nil {
+		return nil, nil, err
+	}
+	for {
+		far, err := l.listener.Accept()
+		if err != nil {
+			return nil, nil, errors.Join(err, near.Close())
+		}
+		if far.RemoteAddr().String() == near.LocalAddr().String() {
+			return near, far, nil
+		}
+		_ = far.Close()
+	}
+}
+
+// clientConn is the client's end of a proxied connection. Only here is it plain
+// where a round trip begins: at the first write after a read.
+type clientConn struct {
+	*net.TCPConn
+	proxied *proxied
+	writing atomic.Bool
+}
+
+func (c *clientConn) Write(p []byte) (int, error) {
+	if !c.writing.Swap(true) {
+		c.proxied.roundTrip.Store(c.proxied.link.roundTrips.Add(1))
+	}
+	return c.TCPConn.Write(p)
+}
+
+func (c *clientConn) Read(p []byte) (int, error) {
+	n, err := c.TCPConn.Read(p)
+	c.writing.Store(false)
+	return n, err
+}
+
+// RemoteAddr names the real server: after a failover go-redis closes connections by it.
+func (c *clientConn) RemoteAddr() net.Addr { return c.proxied.server.RemoteAddr() }
