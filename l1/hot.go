@@ -1,0 +1,115 @@
+package l1
+
+import (
+	"cmp"
+	"math"
+	"math/rand/v2"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/tiercache/tiercache/internal/clock"
+)
+
+const (
+	hotSets    = 256
+	hotWays    = 8
+	hotSeconds = 4 // hits count for this many seconds, the current one included
+)
+
+// Hot is a key and an estimate of how often it is read.
+type Hot[K comparable] struct {
+	Key       K
+	PerSecond float64
+}
+
+// Hottest returns up to n keys, hottest first, judged by the sampled hits of the last three to four
+// seconds. A key need not be in the store any more. It tracks 2,048 keys, which is enough to be
+// sure of the first few hundred.
+func (s *Store[K, T]) Hottest(n int) []Hot[K] {
+	if n <= 0 {
+		return nil
+	}
+	var hot []Hot[K]
+	now := clock.Coarse()
+	for i := range s.hot {
+		hot = s.hot[i].appendTo(slices.Grow(hot, hotWays), now)
+	}
+	slices.SortFunc(hot, func(a, b Hot[K]) int { return cmp.Compare(b.PerSecond, a.PerSecond) })
+	return slices.Clone(hot[:min(n, len(hot))])
+}
+
+// hotKeys counts the recent hits of the keys that have most. A key competes only within one set.
+type hotKeys[K comparable] [hotSets]hotSet[K]
+
+type hotSet[K comparable] struct {
+	mu     sync.Mutex
+	second int64           // the latest that ways has counts for
+	tags   [hotWays]uint32 // hash bits, to spare comparing keys
+	totals [hotWays]uint64 // of each way's hits; 0: free
+	ways   [hotWays]hotWay[K]
+}
+
+type hotWay[K comparable] struct {
+	key   K
+	since clock.Time
+	hits  [hotSeconds]uint32 // by second, in a ring
+}
+
+func (h *hotKeys[K]) record(key K, hash uint64, hits uint32, now clock.Time) {
+	set := &h[hash%hotSets]
+	set.mu.Lock()
+	defer set.mu.Unlock()
+	set.advance(now)
+	if i, ok := set.claim(key, uint32(hash>>32), hits, now); ok {
+		set.ways[i].hits[set.second%hotSeconds] += hits
+		set.totals[i] += uint64(hits)
+	}
+}
+
+// claim returns key's way. A new key takes the coldest one by a chance that falls as that one's
+// count rises, so that a long tail of rare keys cannot keep a rising key from building up a count.
+func (s *hotSet[K]) claim(key K, tag, hits uint32, now clock.Time) (way int, ok bool) {
+	least := uint64(math.MaxUint64)
+	for i, total := range &s.totals {
+		if s.tags[i] == tag && total > 0 && s.ways[i].key == key {
+			return i, true
+		}
+		if total < least {
+			way, least = i, total
+		}
+	}
+	if rand.Uint64N(least+uint64(hits)) < least { //nolint:gosec // not a secret
+		return 0, false
+	}
+	s.tags[way], s.totals[way], s.ways[way] = tag, 0, hotWay[K]{key: key, since: now}
+	return way, true
+}
+
+// advance forgets the seconds that have grown too old.
+func (s *hotSet[K]) advance(now clock.Time) {
+	second := int64(now) / int64(time.Second)
+	for s.second = max(s.second, second-hotSeconds); s.second < second; {
+		s.second++
+		for i := range s.ways {
+			expired := &s.ways[i].hits[s.second%hotSeconds]
+			s.totals[i] -= uint64(*expired)
+			*expired = 0
+		}
+	}
+}
+
+func (s *hotSet[K]) appendTo(hot []Hot[K], now clock.Time) []Hot[K] {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.advance(now)
+	oldest := clock.Time((s.second - hotSeconds + 1) * int64(time.Second))
+	for i, total := range &s.totals {
+		if total > 0 {
+			// Over less than a second, a single sample would pass for a high rate.
+			span := max(now.Sub(max(s.ways[i].since, oldest)), time.Second)
+			hot = append(hot, Hot[K]{Key: s.ways[i].key, PerSecond: float64(total) / span.Seconds()})
+		}
+	}
+	return hot
+}

@@ -1,0 +1,91 @@
+package l1
+
+import (
+	"fmt"
+	"sync"
+
+	"github.com/dgraph-io/ristretto/v2"
+)
+
+const (
+	countersPerEntry = 6
+	minCounters      = 1 << 10
+	maxCounters      = 1 << 24
+
+	touchBuffer = 64   // ristretto's recommended BufferItems
+	maxQueued   = 1024 // far below the length at which ristretto's queue drops writes
+)
+
+// policy is ristretto, choosing the members of the main part. It holds hashes and costs but no
+// entries, so its asynchronous writes can neither bring a value back nor keep one in memory.
+type policy struct {
+	cache  *ristretto.Cache[uint64, struct{}]
+	open   sync.RWMutex // ristretto panics if it is closed during a call
+	offers [maxBatch]offer
+	losers []uint64 // written by ristretto's goroutine while decide waits
+}
+
+// offer is an entry that applies for the main part.
+type offer struct {
+	hash uint64
+	cost int64
+}
+
+func newPolicy(maxCost, entries int64) (*policy, error) {
+	p := new(policy)
+	lose := func(item *ristretto.Item[struct{}]) { p.losers = append(p.losers, item.Key) }
+	var err error
+	p.cache, err = ristretto.NewCache(&ristretto.Config[uint64, struct{}]{
+		NumCounters:        max(minCounters, min(entries, maxCounters/countersPerEntry)*countersPerEntry),
+		MaxCost:            max(1, maxCost),
+		BufferItems:        touchBuffer,
+		IgnoreInternalCost: true,
+		KeyToHash:          func(hash uint64) (uint64, uint64) { return hash, 0 },
+		OnEvict:            lose,
+		OnReject:           lose,
+	})
+	if err != nil {
+		return nil, fmt.Errorf("l1: starting ristretto: %w", err)
+	}
+	return p, nil
+}
+
+// touch raises a key's popularity. It never blocks.
+func (p *policy) touch(hash uint64) {
+	if p.open.TryRLock() {
+		p.cache.Get(hash)
+		p.open.RUnlock()
+	}
+}
+
+// batch returns an empty buffer for the offers of the next decide.
+func (p *policy) batch() []offer { return p.offers[:0] }
+
+// decide applies the changed costs, then the offers, and returns the hashes that were evicted or
+// turned away, some perhaps twice. Calls must not overlap each other or close.
+func (p *policy) decide(changed map[uint64]int64, offers []offer) []uint64 {
+	p.losers = p.losers[:0]
+	queued := 0
+	for hash, cost := range changed {
+		if cost == 0 {
+			p.cache.Del(hash)
+		} else {
+			p.cache.Set(hash, struct{}{}, cost)
+		}
+		if queued++; queued%maxQueued == 0 {
+			p.cache.Wait()
+		}
+	}
+	for _, o := range offers {
+		p.cache.Set(o.hash, struct{}{}, o.cost)
+	}
+	p.cache.Wait()
+	return p.losers
+}
+
+func (p *policy) close() {
+	p.open.Lock()
+	defer p.open.Unlock()
+	p.cache.Close()
+	p.losers = nil
+}
