@@ -1,0 +1,96 @@
+package codec
+
+import (
+	"bytes"
+	"encoding"
+	"fmt"
+	"reflect"
+	"sync"
+
+	"github.com/vmihailenco/msgpack/v5"
+)
+
+// Msgpack returns the default codec, MessagePack.
+//
+// It stores every exported field that is not tagged `msgpack:"-"`. JSON tags
+// mean nothing to it: a secret tagged `json:"-"` is stored. Times keep their
+// instant and come back in the local zone. Inside an any, an integer may come
+// back as the smallest type that holds it, and a struct as a map[string]any.
+//
+// Unmarshal trusts the lengths in its input, so give it only what Marshal
+// wrote. A cache makes sure of that with a checksum.
+func Msgpack() Codec { return msgpackCodec{} }
+
+type msgpackCodec struct{}
+
+var msgpackRules = rules{
+	name: "msgpack",
+	marshalers: []marshaler{
+		pair[msgpack.CustomEncoder, msgpack.CustomDecoder]("EncodeMsgpack", "DecodeMsgpack"),
+		pair[msgpack.Marshaler, msgpack.Unmarshaler]("MarshalMsgpack", "UnmarshalMsgpack"),
+		pair[encoding.BinaryMarshaler, encoding.BinaryUnmarshaler]("MarshalBinary", "UnmarshalBinary"),
+		textMarshaler,
+	},
+}
+
+func (msgpackCodec) Name() string { return msgpackRules.name }
+
+func (msgpackCodec) Check(t reflect.Type) error { return msgpackRules.check(t) }
+
+func (msgpackCodec) Marshal(v any) ([]byte, error) {
+	w, _ := writers.Get().(*writer)
+	w.buf.Reset()
+	w.enc.Reset(w)
+	if err := w.enc.Encode(v); err != nil {
+		return nil, fmt.Errorf("msgpack: %w", err)
+	}
+	data := bytes.Clone(w.buf.Bytes())
+	writers.Put(w)
+	return data, nil
+}
+
+func (msgpackCodec) Unmarshal(data []byte, v any) error {
+	r, _ := readers.Get().(*reader)
+	r.src.Reset(data)
+	r.dec.Reset(&r.src)
+	if err := r.dec.Decode(v); err != nil {
+		return fmt.Errorf("msgpack: %w", err)
+	}
+	if r.src.Len() > 0 {
+		return fmt.Errorf("msgpack: %d bytes follow the value", r.src.Len())
+	}
+	r.src.Reset(nil)
+	readers.Put(r)
+	return nil
+}
+
+// A coder that failed may hold half a value, so it is not put back.
+var (
+	writers = sync.Pool{New: func() any { return &writer{enc: msgpack.NewEncoder(nil)} }}
+	readers = sync.Pool{New: func() any { return &reader{dec: msgpack.NewDecoder(nil)} }}
+)
+
+type reader struct {
+	dec *msgpack.Decoder
+	src bytes.Reader
+}
+
+// writer stops its encoder at MaxSize, so that a huge value is refused before it is copied.
+type writer struct {
+	enc *msgpack.Encoder
+	buf bytes.Buffer
+}
+
+func (w *writer) Write(p []byte) (int, error) {
+	if w.buf.Len()+len(p) > MaxSize {
+		return 0, ErrTooLarge
+	}
+	return w.buf.Write(p)
+}
+
+func (w *writer) WriteByte(b byte) error {
+	if w.buf.Len() >= MaxSize {
+		return ErrTooLarge
+	}
+	return w.buf.WriteByte(b)
+}

@@ -1,0 +1,169 @@
+package values
+
+import (
+	"errors"
+	"fmt"
+	"reflect"
+	"sync"
+
+	"github.com/tiercache/tiercache/codec"
+)
+
+// MaxDepth is how many pointers, slices and maps a value may have one inside another.
+const MaxDepth = 1000
+
+var (
+	errCyclic  = errors.New(`value is cyclic: refer back by id, or leave the back-reference out with a "-" tag`)
+	errTooDeep = fmt.Errorf("value nests deeper than the limit of %d pointers, slices and maps: flatten it", MaxDepth)
+)
+
+// guard refuses the values that would overflow a codec's stack or never finish encoding.
+type guard struct {
+	tagKey  string
+	checker codec.Checker // or nil
+	types   sync.Map      // reflect.Type to *typeFacts
+}
+
+type typeFacts struct {
+	unbounded bool
+	fields    []int        // of a struct: those that are stored
+	damage    func() error // the codec's verdict, for a value found in an any
+}
+
+// guardFor returns nil if t itself limits how deep its values are.
+func guardFor(t reflect.Type, base codec.Codec) *guard {
+	g := &guard{tagKey: tagKey(base)}
+	g.checker, _ = base.(codec.Checker)
+	if !g.facts(t).unbounded {
+		return nil
+	}
+	return g
+}
+
+func (g *guard) facts(t reflect.Type) *typeFacts {
+	known, _ := g.types.Load(t)
+	if facts, ok := known.(*typeFacts); ok {
+		return facts
+	}
+	facts := &typeFacts{
+		unbounded: unbounded(t, func(f reflect.StructField) bool { return stored(f, g.tagKey) }),
+		damage:    sync.OnceValue(func() error { return g.checker.Check(t) }),
+	}
+	if t.Kind() == reflect.Struct {
+		for f := range t.Fields() {
+			if stored(f, g.tagKey) {
+				facts.fields = append(facts.fields, f.Index[0])
+			}
+		}
+	}
+	g.types.Store(t, facts)
+	return facts
+}
+
+func (g *guard) check(v reflect.Value) error {
+	// Twice MaxSize, as an element and the pointer in it may share one encoded byte.
+	w := walk{guard: g, path: map[reference]struct{}{}, budget: 2 * MaxSize}
+	return w.visit(v)
+}
+
+// walk is one pass over a value.
+type walk struct {
+	*guard
+	path   map[reference]struct{} // from the root to here
+	budget int                    // ends a value that reaches the same parts by very many paths
+}
+
+type reference struct {
+	typ     reflect.Type
+	address uintptr
+	length  int
+}
+
+func (w *walk) visit(v reflect.Value) error {
+	switch v.Kind() {
+	case reflect.String:
+		return w.spend(v.Len())
+	case reflect.Interface:
+		return w.visitInterface(v)
+	case reflect.Pointer, reflect.Slice, reflect.Map:
+		return w.visitReference(v)
+	case reflect.Array:
+		if err := w.spend(v.Len()); err != nil || !w.facts(v.Type()).unbounded {
+			return err
+		}
+		return w.visitElements(v)
+	case reflect.Struct:
+		for _, i := range w.facts(v.Type()).fields {
+			if err := w.visit(v.Field(i)); err != nil {
+				return err
+			}
+		}
+	default:
+	}
+	return nil
+}
+
+// visitInterface also checks the type inside an any, which For could not know.
+func (w *walk) visitInterface(v reflect.Value) error {
+	if v.IsNil() {
+		return nil
+	}
+	if w.checker != nil && v.Type().NumMethod() == 0 {
+		if err := w.facts(v.Elem().Type()).damage(); err != nil {
+			return fmt.Errorf("an any holds a %s: %w", v.Elem().Type(), err)
+		}
+	}
+	return w.visit(v.Elem())
+}
+
+func (w *walk) visitReference(v reflect.Value) error {
+	if v.IsNil() {
+		return nil
+	}
+	ref := reference{typ: v.Type(), address: v.Pointer(), length: 1}
+	if v.Kind() != reflect.Pointer {
+		ref.length = v.Len()
+	}
+	if err := w.spend(ref.length); err != nil || !w.facts(ref.typ).unbounded {
+		return err
+	}
+	if _, again := w.path[ref]; again {
+		return errCyclic
+	}
+	if len(w.path) == MaxDepth {
+		return errTooDeep
+	}
+	w.path[ref] = struct{}{}
+	defer delete(w.path, ref)
+	return w.visitElements(v)
+}
+
+func (w *walk) visitElements(v reflect.Value) error {
+	switch v.Kind() {
+	case reflect.Pointer:
+		return w.visit(v.Elem())
+	case reflect.Map:
+		for it := v.MapRange(); it.Next(); {
+			if err := w.visit(it.Key()); err != nil {
+				return err
+			}
+			if err := w.visit(it.Value()); err != nil {
+				return err
+			}
+		}
+	default:
+		for i := range v.Len() {
+			if err := w.visit(v.Index(i)); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (w *walk) spend(n int) error {
+	if w.budget -= n; w.budget < 0 {
+		return codec.ErrTooLarge
+	}
+	return nil
+}

@@ -1,0 +1,100 @@
+package values
+
+import (
+	"iter"
+	"reflect"
+	"strings"
+
+	"github.com/tiercache/tiercache/codec"
+)
+
+// immutable reports whether t hides pointers to memory that never changes.
+// Such a value is copied by assignment; a deep copy of a netip.Addr is even wrong.
+func immutable(t reflect.Type) bool {
+	if t.Kind() != reflect.Struct {
+		return false
+	}
+	switch t.PkgPath() {
+	case "time":
+		return t.Name() == "Time"
+	case "net/netip", "unique":
+		return true
+	case "google.golang.org/protobuf/internal/impl":
+		return t.Name() == "MessageState"
+	}
+	return false
+}
+
+// tagKey returns the key of the struct tags that c follows, or "" if that is unknown.
+func tagKey(c codec.Codec) string {
+	if c == codec.Msgpack() || c == codec.JSON() {
+		return c.Name()
+	}
+	return ""
+}
+
+// stored reports whether a codec that follows the given tags reads f.
+func stored(f reflect.StructField, tagKey string) bool {
+	if f.Tag.Get(tagKey) == "-" {
+		return false
+	}
+	return f.IsExported() || f.Anonymous || strings.HasPrefix(string(f.Tag), "protobuf")
+}
+
+func everyField(reflect.StructField) bool { return true }
+
+// parts yields the types directly inside t, through the fields that follow accepts.
+func parts(t reflect.Type, follow func(reflect.StructField) bool) iter.Seq[reflect.Type] {
+	return func(yield func(reflect.Type) bool) {
+		switch t.Kind() {
+		case reflect.Pointer, reflect.Slice, reflect.Array:
+			yield(t.Elem())
+		case reflect.Map:
+			_ = yield(t.Key()) && yield(t.Elem())
+		case reflect.Struct:
+			if immutable(t) {
+				return
+			}
+			for f := range t.Fields() {
+				if follow(f) && !yield(f.Type) {
+					return
+				}
+			}
+		default:
+		}
+	}
+}
+
+// reachable returns t and every type inside it.
+func reachable(t reflect.Type) []reflect.Type {
+	types, seen := []reflect.Type{t}, map[reflect.Type]bool{t: true}
+	for i := 0; i < len(types); i++ {
+		for part := range parts(types[i], everyField) {
+			if !seen[part] {
+				seen[part] = true
+				types = append(types, part)
+			}
+		}
+	}
+	return types
+}
+
+// unbounded reports whether values of t can nest without end: through an interface, or a type inside itself.
+func unbounded(t reflect.Type, follow func(reflect.StructField) bool) bool {
+	open := map[reflect.Type]bool{} // true while being visited, false once found bounded
+	var visit func(reflect.Type) bool
+	visit = func(t reflect.Type) bool {
+		if inside, seen := open[t]; seen {
+			return inside
+		}
+		open[t] = true
+		for part := range parts(t, follow) {
+			if visit(part) {
+				return true
+			}
+		}
+		open[t] = false
+		return t.Kind() == reflect.Interface
+	}
+	return visit(t)
+}
