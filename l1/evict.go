@@ -40,13 +40,21 @@ func (s *Store[K, T]) shrinkWindow(target int64) {
 		if n == nil || s.window.cost()+min(s.mainCost, s.mainMax) <= target {
 			break
 		}
-		if n.transient || int64(n.entry.cost) > s.mainMax {
-			s.evict(n.hash, n.entry)
-		} else {
+		if s.eligible(n) {
 			offers = append(offers, s.promote(n))
+		} else {
+			s.evict(n.hash, n.entry)
 		}
 	}
 	s.settle(offers)
+}
+
+// eligible reports whether n may apply for the main part. Ristretto lets a newcomer win a tie, so
+// keys used only once would wear down a full main part. Most newcomers are such keys, and leaving
+// them out also spares most of ristretto's work.
+func (s *Store[K, T]) eligible(n *node[K, T]) bool {
+	cost := int64(n.entry.cost)
+	return !n.transient && cost <= s.mainMax && (cost <= s.mainMax-s.mainCost || n.wantedAgain())
 }
 
 // fillMain moves what overflows the window into the main part while that has room, so that no Put
@@ -87,12 +95,9 @@ func (s *Store[K, T]) settle(offers []offer) {
 	for _, hash := range losers {
 		// A loser that is in the window was deleted and put again meanwhile: the verdict is not about it.
 		if e := s.table.findHash(hash); e != nil && e.node == nil {
-			s.mainCost -= int64(e.cost)
-			s.table.remove(hash, e)
-			s.entries--
-			s.evictions++
+			s.evict(hash, e)
 		}
-		delete(s.changed, hash)
+		delete(s.changed, hash) // ristretto has dropped it already
 	}
 	s.settling = false
 	s.settled.Broadcast()

@@ -26,14 +26,15 @@ type Hot[K comparable] struct {
 // Hottest returns up to n keys, hottest first, judged by the sampled hits of the last three to four
 // seconds. A key need not be in the store any more. It tracks 2,048 keys, which is enough to be
 // sure of the first few hundred.
-func (s *Store[K, T]) Hottest(n int) []Hot[K] {
+func (s *Store[K, T]) Hottest(n int) []Hot[K] { return s.hot.top(n, clock.Coarse()) }
+
+func (h *hotKeys[K]) top(n int, now clock.Time) []Hot[K] {
 	if n <= 0 {
 		return nil
 	}
 	var hot []Hot[K]
-	now := clock.Coarse()
-	for i := range s.hot {
-		hot = s.hot[i].appendTo(slices.Grow(hot, hotWays), now)
+	for i := range h {
+		hot = h[i].appendTo(hot, now)
 	}
 	slices.SortFunc(hot, func(a, b Hot[K]) int { return cmp.Compare(b.PerSecond, a.PerSecond) })
 	return slices.Clone(hot[:min(n, len(hot))])

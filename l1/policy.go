@@ -8,9 +8,12 @@ import (
 )
 
 const (
-	countersPerEntry = 6
-	minCounters      = 1 << 10
-	maxCounters      = 1 << 24
+	// More counters give ristretto a longer memory, for three to six bytes each. A small store gets
+	// more per entry, up to a number that keeps its doorkeeper within 128 KiB.
+	countersPerEntry      = 4
+	countersPerSmallEntry = 32
+	maxSmallCounters      = 100_000
+	maxCounters           = 1 << 24
 
 	touchBuffer = 64   // ristretto's recommended BufferItems
 	maxQueued   = 1024 // far below the length at which ristretto's queue drops writes
@@ -36,7 +39,7 @@ func newPolicy(maxCost, entries int64) (*policy, error) {
 	lose := func(item *ristretto.Item[struct{}]) { p.losers = append(p.losers, item.Key) }
 	var err error
 	p.cache, err = ristretto.NewCache(&ristretto.Config[uint64, struct{}]{
-		NumCounters:        max(minCounters, min(entries, maxCounters/countersPerEntry)*countersPerEntry),
+		NumCounters:        countersFor(entries),
 		MaxCost:            max(1, maxCost),
 		BufferItems:        touchBuffer,
 		IgnoreInternalCost: true,
@@ -48,6 +51,11 @@ func newPolicy(maxCost, entries int64) (*policy, error) {
 		return nil, fmt.Errorf("l1: starting ristretto: %w", err)
 	}
 	return p, nil
+}
+
+func countersFor(entries int64) int64 {
+	entries = min(max(entries, touchBuffer), maxCounters/countersPerEntry)
+	return max(entries*countersPerEntry, min(entries*countersPerSmallEntry, maxSmallCounters))
 }
 
 // touch raises a key's popularity. It never blocks.

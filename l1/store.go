@@ -64,6 +64,7 @@ type Store[K comparable, T any] struct {
 
 	mu        sync.Mutex
 	window    window[K, T]
+	ghosts    ghosts
 	mainCost  int64
 	changed   map[uint64]int64 // new costs in the main part, by hash, that ristretto has yet to hear; 0: gone
 	settling  bool             // a Put is consulting ristretto, without mu
@@ -89,6 +90,7 @@ func New[K comparable, T any](limits Limits) (*Store[K, T], error) {
 	s.settled.L = &s.mu
 	s.table.init()
 	s.window.init()
+	s.ghosts = newGhosts(expected)
 	s.sampler.init(expected)
 
 	var err error
@@ -111,16 +113,14 @@ func (s *Store[K, T]) Put(key K, e *Entry[K, T], size int64, transient bool) {
 	if key != key { //nolint:gocritic,staticcheck // a key holding NaN could never be found or removed
 		return
 	}
+	e.key = key
 	cost := s.costOf(size)
 	if cost > min(s.limit, math.MaxUint32) {
 		s.Delete(key)
 		return
 	}
-	e.key, e.cost = key, uint32(cost) //nolint:gosec // checked above
+	e.cost = uint32(cost) //nolint:gosec // checked above
 	hash := s.table.hash(key)
-	if !transient {
-		s.policy.touch(hash) // the miss that led here was a use too
-	}
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -187,7 +187,11 @@ func (s *Store[K, T]) used() int64 { return s.mainCost + s.window.cost() }
 
 func (s *Store[K, T]) add(hash uint64, e *Entry[K, T], transient bool) {
 	e.told.Store(s.sampler.welcome())
-	s.window.push(hash, e, transient)
+	returned := !transient && s.ghosts.has(hash)
+	if returned {
+		s.policy.touch(hash) // the miss that led here was a use too
+	}
+	s.window.push(hash, e, transient, returned)
 	s.entries++
 	s.table.insert(hash, e, s.entries)
 }
@@ -207,12 +211,15 @@ func (s *Store[K, T]) replace(hash uint64, old, e *Entry[K, T], transient bool) 
 		// It changed kind, or outgrew the main part, where ristretto evicts nothing for an update.
 		// It starts over in the window, and ristretto remembers how popular it is.
 		s.release(hash, old)
-		s.window.push(hash, e, transient)
+		s.window.push(hash, e, transient, true)
 	}
 	s.table.replace(hash, old, e)
 }
 
 func (s *Store[K, T]) remove(hash uint64, e *Entry[K, T]) {
+	if e.node == nil || !e.node.transient {
+		s.ghosts.add(hash)
+	}
 	s.release(hash, e)
 	s.table.remove(hash, e)
 	s.entries--

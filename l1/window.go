@@ -19,7 +19,12 @@ type node[K comparable, T any] struct {
 	hash       uint64
 	arrival    uint64
 	transient  bool
+	known      bool   // the key was in the store before
+	told       uint32 // Entry.told on arrival, which the first hit changes
 }
+
+// wantedAgain reports whether anybody has asked for the key since the miss that first brought it.
+func (n *node[K, T]) wantedAgain() bool { return n.known || n.entry.told.Load() != n.told }
 
 func (w *window[K, T]) init() {
 	for _, q := range []*queue[K, T]{&w.values, &w.transients} {
@@ -36,10 +41,13 @@ func (w *window[K, T]) clear() {
 
 func (w *window[K, T]) cost() int64 { return w.values.cost + w.transients.cost }
 
-func (w *window[K, T]) push(hash uint64, e *Entry[K, T], transient bool) {
+func (w *window[K, T]) push(hash uint64, e *Entry[K, T], transient, known bool) {
 	w.arrivals++
 	q := w.queue(transient)
-	n := &node[K, T]{prev: q.root.prev, next: &q.root, entry: e, hash: hash, arrival: w.arrivals, transient: transient}
+	n := &node[K, T]{
+		prev: q.root.prev, next: &q.root, entry: e, hash: hash,
+		arrival: w.arrivals, transient: transient, known: known, told: e.told.Load(),
+	}
 	n.prev.next, n.next.prev, e.node = n, n, n
 	q.cost += int64(e.cost)
 }
