@@ -82,8 +82,8 @@ func (c checker) value(t place, path string) error {
 func (c checker) selfEncoding(t place, path string) (bool, error) {
 	write, read := c.methods(t.Type)
 	if write < 0 {
-		// A lenient reader alone is usual in JSON. msgpack would hand it nothing but a string.
-		if read >= 0 && !c.json && t.Kind() != reflect.String {
+		// A reader alone works if it gets what it expects: any JSON, or a string.
+		if lenientJSON := c.json && read == 0; read >= 0 && !lenientJSON && t.Kind() != reflect.String {
 			m := c.marshalers[read]
 			return false, c.refuse(t, path, "has "+m.readName+" but no "+m.writeName, "add "+m.writeName)
 		}

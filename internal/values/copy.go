@@ -25,7 +25,7 @@ func copierFor[V any](base codec.Codec) func(V) V {
 	if mayDecodeCyclic(t, tagKey(base)) {
 		return typed[V](library.CloneSlowly)
 	}
-	return typed[V](library.Clone)
+	return plannedCopy[V](library)
 }
 
 // plain reports whether assigning a value of t shares nothing that can change.
@@ -66,7 +66,7 @@ func typed[V any](untyped func(any) any) func(V) V {
 		if copied == nil {
 			return v
 		}
-		return copied.(V) //nolint:forcetypeassert,errcheck // a Cloner that breaks its contract must not yield zeros
+		return copied.(V) //nolint:forcetypeassert // a Cloner that breaks its contract must not yield zeros
 	}
 }
 

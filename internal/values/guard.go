@@ -62,16 +62,21 @@ func (g *guard) facts(t reflect.Type) *typeFacts {
 
 func (g *guard) check(v reflect.Value) error {
 	// Twice MaxSize, as an element and the pointer in it may share one encoded byte.
-	w := walk{guard: g, path: map[reference]struct{}{}, budget: 2 * MaxSize}
+	w := walk{guard: g, seen: map[reference]extent{}, budget: 2 * MaxSize}
 	return w.visit(v)
 }
 
 // walk is one pass over a value.
 type walk struct {
 	*guard
-	path   map[reference]struct{} // from the root to here
-	budget int                    // ends a value that reaches the same parts by very many paths
+	seen    map[reference]extent // each part is walked once, however many paths lead to it
+	budget  int                  // of bytes and elements; a part is charged for each path, as it is encoded for each
+	depth   int
+	deepest int // reached inside the current reference
 }
+
+// extent is what lies behind a reference. It is zero while the walk is still inside.
+type extent struct{ cost, height int }
 
 type reference struct {
 	typ     reflect.Type
@@ -127,15 +132,25 @@ func (w *walk) visitReference(v reflect.Value) error {
 	if err := w.spend(ref.length); err != nil || !w.facts(ref.typ).unbounded {
 		return err
 	}
-	if _, again := w.path[ref]; again {
+	known, again := w.seen[ref]
+	switch {
+	case again && known.height == 0:
 		return errCyclic
-	}
-	if len(w.path) == MaxDepth {
+	case w.depth+max(known.height, 1) > MaxDepth:
 		return errTooDeep
+	case again:
+		w.deepest = max(w.deepest, w.depth+known.height)
+		return w.spend(known.cost)
 	}
-	w.path[ref] = struct{}{}
-	defer delete(w.path, ref)
-	return w.visitElements(v)
+	budget, deepest := w.budget, w.deepest
+	w.seen[ref] = extent{}
+	w.depth++
+	w.deepest = w.depth
+	err := w.visitElements(v)
+	w.depth--
+	w.seen[ref] = extent{cost: budget - w.budget, height: w.deepest - w.depth}
+	w.deepest = max(w.deepest, deepest)
+	return err
 }
 
 func (w *walk) visitElements(v reflect.Value) error {

@@ -1,10 +1,12 @@
 package values
 
 import (
+	"cmp"
 	"encoding"
 	"encoding/json"
 	"fmt"
 	"reflect"
+	"slices"
 	"strings"
 
 	"github.com/cespare/xxhash/v2"
@@ -86,7 +88,7 @@ func (s *shape) writeFields(t reflect.Type) {
 		if tag == "-" || name == "_" {
 			continue
 		}
-		if f.Anonymous && f.Type.Kind() == reflect.Struct && tag == "" && inlines(t, f) {
+		if s.inlined(t, f) {
 			name = "" // it is the name of a type, and is not stored
 		}
 		fmt.Fprintf(&s.text, "%s %t %q ", name, f.Anonymous, tag)
@@ -96,17 +98,26 @@ func (s *shape) writeFields(t reflect.Type) {
 	s.text.WriteString("}")
 }
 
-// inlines reports whether the fields of an embedded struct are sure to be stored as those of outer.
-func inlines(outer reflect.Type, embedded reflect.StructField) bool {
-	for _, m := range marshalers {
-		if reflect.PointerTo(embedded.Type).Implements(m) {
+// inlined reports whether f is an embedded struct whose fields are sure to be stored as those of outer.
+func (s *shape) inlined(outer reflect.Type, f reflect.StructField) bool {
+	if s.tagKey == "" || !f.Anonymous || f.Type.Kind() != reflect.Struct || f.Tag.Get(s.tagKey) != "" {
+		return false
+	}
+	return !slices.ContainsFunc(marshalers, reflect.PointerTo(f.Type).Implements) && s.distinct(outer, map[string]bool{})
+}
+
+// distinct reports whether no two fields in t share a name. If two do, msgpack nests an embedded struct.
+func (s *shape) distinct(t reflect.Type, taken map[string]bool) bool {
+	for f := range t.Fields() {
+		if !stored(f, s.tagKey) {
+			continue
+		}
+		name, _, _ := strings.Cut(f.Tag.Get(s.tagKey), ",")
+		name = cmp.Or(name, f.Name)
+		if taken[name] || (f.Anonymous && f.Type.Kind() == reflect.Struct && !s.distinct(f.Type, taken)) {
 			return false
 		}
-	}
-	for _, f := range reflect.VisibleFields(embedded.Type) {
-		if seen, ok := outer.FieldByName(f.Name); !ok || seen.Index[0] != embedded.Index[0] || f.Tag.Get("msgpack") != "" {
-			return false // it may clash with another name, and msgpack then nests the struct
-		}
+		taken[name] = true
 	}
 	return true
 }

@@ -1,0 +1,20 @@
+package codec_test
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/tiercache/tiercache/codec"
+)
+
+func ExampleCompress() {
+	c := codec.Compress(codec.JSON()) // the Codec of a cache's Config
+
+	replay := strings.Repeat("move north;", 1000)
+	data, err := c.Marshal(&replay)
+	if err != nil {
+		panic(err)
+	}
+	fmt.Println(c.Name(), len(data) < len(replay)/10)
+	// Output: json+s2 true
+}

@@ -1,0 +1,94 @@
+package proto_test
+
+import (
+	. "github.com/onsi/ginkgo/v2"
+	. "github.com/onsi/gomega"
+	protobuf "google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/dynamicpb"
+	"google.golang.org/protobuf/types/known/durationpb"
+	"google.golang.org/protobuf/types/known/structpb"
+	"google.golang.org/protobuf/types/known/timestamppb"
+	"google.golang.org/protobuf/types/known/wrapperspb"
+
+	"github.com/tiercache/tiercache/codec"
+	"github.com/tiercache/tiercache/codec/proto"
+	"github.com/tiercache/tiercache/internal/values"
+)
+
+func handler[V any](c codec.Codec) *values.Handler[V] {
+	GinkgoHelper()
+	h, err := values.For[V](c, 0, false)
+	Expect(err).NotTo(HaveOccurred())
+	return h
+}
+
+func refusal[V any](c codec.Codec) error {
+	_, err := values.For[V](c, 0, false)
+	return err
+}
+
+func list(items ...*structpb.Value) *structpb.Value {
+	return structpb.NewListValue(&structpb.ListValue{Values: items})
+}
+
+var _ = DescribeTableSubtree("A message with a oneof", func(c codec.Codec) {
+	var h *values.Handler[*structpb.Value]
+	BeforeEach(func() { h = handler[*structpb.Value](c) })
+
+	DescribeTable("survives", func(m *structpb.Value) {
+		data, err := h.Encode(m)
+		Expect(err).NotTo(HaveOccurred())
+		got, err := h.Decode(data)
+		Expect(err).NotTo(HaveOccurred())
+		Expect(protobuf.Equal(got, m)).To(BeTrue())
+		Expect(got == nil).To(Equal(m == nil))
+		Expect(protobuf.Equal(h.Copy(got), m)).To(BeTrue())
+	},
+		Entry("filled", list(structpb.NewStringValue("sword"), structpb.NewNumberValue(0))),
+		Entry("empty", &structpb.Value{}),
+		Entry("nil", (*structpb.Value)(nil)),
+	)
+
+	It("is copied in depth", func() {
+		m := list(structpb.NewStringValue("sword"))
+		h.Copy(m).GetListValue().GetValues()[0].Kind = nil
+		Expect(m.GetListValue().GetValues()[0].GetStringValue()).To(Equal("sword"))
+	})
+
+	It("is refused when it is cyclic", func() {
+		m := list(nil)
+		m.GetListValue().Values[0] = m
+		Expect(h.Encode(m)).Error().To(MatchError(ContainSubstring("cyclic")))
+	})
+
+	It("is not read from damaged bytes", func() {
+		Expect(h.Decode([]byte{0, 0xff})).Error().To(HaveOccurred())
+	})
+}, Entry("under the proto codec", proto.Codec()), Entry("compressed", codec.Compress(proto.Codec())))
+
+var _ = Describe("The proto codec", func() {
+	It("is what the default codec points to", func() {
+		Expect(refusal[*structpb.Value](nil)).To(MatchError(ContainSubstring("codec/proto")))
+	})
+
+	DescribeTable("refuses all but a pointer to a generated message", func(refusal func(codec.Codec) error) {
+		Expect(refusal(proto.Codec())).To(MatchError(ContainSubstring("not a pointer to a generated message")))
+	},
+		Entry("a string", refusal[string]),
+		Entry("a message by value", refusal[structpb.Value]),
+		Entry("the interface", refusal[protobuf.Message]),
+		Entry("a dynamic message", refusal[*dynamicpb.Message]),
+		Entry("a struct around a message", refusal[*struct{ structpb.Value }]),
+	)
+
+	It("tells a direct caller what it needs", func() {
+		Expect(proto.Codec().Marshal(&structpb.Value{})).Error().To(MatchError(ContainSubstring("address of a message pointer")))
+	})
+
+	It("takes the shape from the fields, not from the message's name", func() {
+		c := proto.Codec()
+		Expect(handler[*durationpb.Duration](c).Shape).To(Equal(handler[*timestamppb.Timestamp](c).Shape))
+		Expect(handler[*wrapperspb.Int32Value](c).Shape).NotTo(Equal(handler[*wrapperspb.Int64Value](c).Shape))
+		Expect(handler[*structpb.Value](c).Shape).To(Equal(uint64(1058795285453793196)))
+	})
+})
