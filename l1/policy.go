@@ -34,11 +34,17 @@ type offer struct {
 	cost int64
 }
 
-func newPolicy(maxCost, entries int64) (*policy, error) {
-	p := new(policy)
+func newPolicy(maxCost, entries int64) (p *policy, err error) {
+	p = new(policy)
+	if p.cache, err = ristretto.NewCache(p.config(maxCost, entries)); err != nil {
+		return nil, fmt.Errorf("l1: starting ristretto: %w", err)
+	}
+	return p, nil
+}
+
+func (p *policy) config(maxCost, entries int64) *ristretto.Config[uint64, struct{}] {
 	lose := func(item *ristretto.Item[struct{}]) { p.losers = append(p.losers, item.Key) }
-	var err error
-	p.cache, err = ristretto.NewCache(&ristretto.Config[uint64, struct{}]{
+	return &ristretto.Config[uint64, struct{}]{
 		NumCounters:        countersFor(entries),
 		MaxCost:            max(1, maxCost),
 		BufferItems:        touchBuffer,
@@ -46,11 +52,7 @@ func newPolicy(maxCost, entries int64) (*policy, error) {
 		KeyToHash:          func(hash uint64) (uint64, uint64) { return hash, 0 },
 		OnEvict:            lose,
 		OnReject:           lose,
-	})
-	if err != nil {
-		return nil, fmt.Errorf("l1: starting ristretto: %w", err)
 	}
-	return p, nil
 }
 
 func countersFor(entries int64) int64 {

@@ -110,7 +110,7 @@ func (s *Store[K, T]) Find(key K) *Entry[K, T] { return s.table.find(key) }
 // An entry larger than a fifth of the limit is kept only if the main part leaves room for it.
 // Kept or not, it removes the key's previous entry.
 func (s *Store[K, T]) Put(key K, e *Entry[K, T], size int64, transient bool) {
-	if key != key { //nolint:gocritic,staticcheck // a key holding NaN could never be found or removed
+	if key != key { //nolint:gocritic // a key holding NaN could never be found or removed
 		return
 	}
 	e.key = key
