@@ -56,18 +56,24 @@ func viewOf(ctx context.Context, observer, subject *Server) (nodeView, error) {
 	}
 	for line := range strings.Lines(text) {
 		if f := strings.Fields(line); len(f) >= 8 && strings.Contains(f[1], ":"+subject.port.number+"@") {
-			return nodeView{id: f[0], flags: strings.TrimPrefix(f[2], "myself,"), masterID: f[3], hasSlots: len(f) > 8}, nil
+			flags := strings.TrimSuffix(strings.TrimPrefix(f[2], "myself,"), ",nofailover")
+			return nodeView{id: f[0], flags: flags, masterID: f[3], hasSlots: len(f) > 8}, nil
 		}
 	}
 	return nodeView{}, fmt.Errorf("%s does not know %s", observer.Addr, subject.Addr)
 }
 
 func (c clusterNodes) setTimeout(d time.Duration) error {
-	return doOn(running(c), "CONFIG", "SET", "cluster-node-timeout", d.Milliseconds())
+	return doOn(running(c), "CONFIG", "SET", "cluster-node-timeout", d.Milliseconds(), "cluster-replica-no-failover", "no")
+}
+
+// hurryGossip lowers the timeout, which is what paces the nodes' pings.
+func (c clusterNodes) hurryGossip() error {
+	return doOn(running(c), "CONFIG", "SET", "cluster-node-timeout", eagerTimeout.Milliseconds(), "cluster-replica-no-failover", "yes")
 }
 
 func (c clusterNodes) askFailover(ctx context.Context, s shard) error {
-	info, err := s.replica.info(ctx, "replication")
+	info, err := s.replica.replicationInfo(ctx)
 	if err != nil {
 		return err
 	}

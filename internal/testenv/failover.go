@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
+	"sync"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -21,6 +22,8 @@ const (
 // The check methods return nil once every one of them agrees.
 type overseer interface {
 	setTimeout(d time.Duration) error
+	// hurryGossip spreads news quickly and starts no election, until setTimeout.
+	hurryGossip() error
 	askFailover(ctx context.Context, s shard) error
 	checkMaster(ctx context.Context, master *Server) error
 	// rejoin makes the replica follow the master, and checks that all know it does.
@@ -63,7 +66,7 @@ func (t *Topology) promote(key string, cause func(shard) error) error {
 	}
 	i := t.shardOf(key)
 	s := t.allShards()[i]
-	info, err := s.replica.info(context.Background(), "replication")
+	info, err := s.replica.replicationInfo(context.Background())
 	if err != nil {
 		return err
 	}
@@ -90,18 +93,26 @@ func (t *Topology) settle() error {
 		return err
 	}
 	return waitUntil("the direct client to find the masters", func(ctx context.Context) error {
-		masters := addrsOf(t.Masters())
-		check := func(ctx context.Context, client *redis.Client) error {
-			config, err := client.ConfigGet(ctx, "port").Result()
-			if err == nil && !slices.Contains(masters, loopback+":"+config["port"]) {
-				return fmt.Errorf("it still uses port %s", config["port"])
+		var known sync.Map
+		var err error
+		switch client := t.Client.(type) {
+		case *redis.ClusterClient:
+			// This reloads the slots. It also lists dead masters, so ask them nothing.
+			err = client.ForEachMaster(ctx, func(_ context.Context, node *redis.Client) error {
+				known.Store(node.Options().Addr, true)
+				return nil
+			})
+		default:
+			config := client.ConfigGet(ctx, "port")
+			known.Store(loopback+":"+config.Val()["port"], true)
+			err = config.Err()
+		}
+		for _, master := range t.Masters() {
+			if _, ok := known.Load(master.Addr); !ok {
+				return errors.Join(err, fmt.Errorf("it has not found %s", master.Addr))
 			}
-			return err
 		}
-		if cluster, ok := t.Client.(*redis.ClusterClient); ok {
-			return cluster.ForEachMaster(ctx, check) // which reloads the slots
-		}
-		return check(ctx, t.Client.(*redis.Client))
+		return err
 	})
 }
 
@@ -137,17 +148,17 @@ func (t *Topology) WaitReplicated() error {
 }
 
 func waitReplicated(s shard) error {
-	master, err := s.master.info(context.Background(), "replication")
+	master, err := s.master.replicationInfo(context.Background())
 	if err != nil {
 		return err
 	}
 	want, _ := strconv.Atoi(master["master_repl_offset"])
 	return waitUntil(s.replica.Addr+" to catch up", func(ctx context.Context) error {
-		master, err := s.master.info(ctx, "replication")
+		master, err := s.master.replicationInfo(ctx)
 		if err != nil {
 			return err
 		}
-		replica, err := s.replica.info(ctx, "replication")
+		replica, err := s.replica.replicationInfo(ctx)
 		got, _ := strconv.Atoi(replica["slave_repl_offset"])
 		linked := replica["master_link_status"] == "up" && replica["master_replid"] == master["master_replid"]
 		if err == nil && (!linked || got < want) {
@@ -175,8 +186,7 @@ func (t *Topology) Heal() error {
 	if err := t.OnServers("CONFIG", "SET", "masteruser", "", "masterauth", ""); err != nil {
 		return err
 	}
-	// Cluster gossips at a pace set by its timeout.
-	if err := t.overseer.setTimeout(eagerTimeout); err != nil {
+	if err := t.overseer.hurryGossip(); err != nil {
 		return err
 	}
 	for i := range t.allShards() {
@@ -216,7 +226,7 @@ func (t *Topology) Reset() error {
 }
 
 func checkRole(ctx context.Context, s *Server, want string) error {
-	info, err := s.info(ctx, "replication")
+	info, err := s.replicationInfo(ctx)
 	if err == nil && info["role"] != want {
 		return fmt.Errorf("%s is a %s", s.Addr, info["role"])
 	}

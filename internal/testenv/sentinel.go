@@ -46,6 +46,8 @@ func (g sentinelGroup) setTimeout(d time.Duration) error {
 	return doOn(g, "SENTINEL", "SET", MasterName, "down-after-milliseconds", d.Milliseconds())
 }
 
+func (g sentinelGroup) hurryGossip() error { return g.setTimeout(calmTimeout) }
+
 func (g sentinelGroup) askFailover(context.Context, shard) error {
 	return doOn(g[:1], "SENTINEL", "FAILOVER", MasterName)
 }

@@ -206,9 +206,8 @@ func (s *Server) Restart() error {
 	return s.run()
 }
 
-// info returns the fields of an INFO section.
-func (s *Server) info(ctx context.Context, section string) (map[string]string, error) {
-	text, err := s.Client.Info(ctx, section).Result()
+func (s *Server) replicationInfo(ctx context.Context) (map[string]string, error) {
+	text, err := s.Client.Info(ctx, "replication").Result()
 	fields := map[string]string{}
 	for line := range strings.Lines(text) {
 		if name, value, ok := strings.Cut(strings.TrimSpace(line), ":"); ok {

@@ -1,0 +1,39 @@
+package testenv_test
+
+import (
+	"fmt"
+	"os"
+	"testing"
+	"time"
+
+	. "github.com/onsi/ginkgo/v2"
+	. "github.com/onsi/gomega"
+
+	"github.com/tiercache/tiercache/internal/testenv"
+)
+
+// parentVariable turns the test binary into a program that starts a server,
+// prints its address and waits to be killed.
+const parentVariable = "TESTENV_PARENT"
+
+func TestTestenv(t *testing.T) {
+	if os.Getenv(parentVariable) != "" {
+		server, err := testenv.StartRedis()
+		if err != nil {
+			t.Fatal(err)
+		}
+		defer server.Stop()
+		fmt.Println(server.Addr)
+		time.Sleep(time.Minute)
+		return
+	}
+	RegisterFailHandler(Fail)
+	SetDefaultEventuallyTimeout(30 * time.Second)
+	RunSpecs(t, "Test environment")
+}
+
+func must[T any](value T, err error) T {
+	GinkgoHelper()
+	Expect(err).NotTo(HaveOccurred())
+	return value
+}
