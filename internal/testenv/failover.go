@@ -55,6 +55,11 @@ func (t *Topology) Failover(key string) error {
 // elected. Call Heal before the next failover.
 func (t *Topology) KillMaster(key string) error {
 	return t.promote(key, func(s shard) error {
+		if t.Kind == Cluster {
+			// For two timeouts a node still counts its last election's votes, and would
+			// promote itself with an old epoch that the others never accept.
+			time.Sleep(time.Until(t.promoted.Add(2 * eagerTimeout)))
+		}
 		s.master.Kill()
 		return nil
 	})
@@ -84,6 +89,7 @@ func (t *Topology) promote(key string, cause func(shard) error) error {
 		return err
 	}
 	t.swapRoles(i)
+	t.promoted = time.Now()
 	return t.settle()
 }
 

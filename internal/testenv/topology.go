@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 )
@@ -39,6 +40,7 @@ type Topology struct {
 	sentinels  []*Server
 	overseer   overseer // nil for Standalone
 	migrations []*Migration
+	promoted   time.Time // when a replica last was
 	cleanup    func()
 
 	mu         sync.Mutex
