@@ -1,0 +1,168 @@
+package l2
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/tiercache/tiercache/internal/bloom"
+)
+
+const (
+	bitmapHeaderSize = 128
+	mergeChunk       = 32 << 10 // small enough that no step stalls Redis
+	probesPerCall    = 250
+)
+
+// ErrBuildLost means that a Build has lapsed or been evicted.
+var ErrBuildLost = errors.New("the bitmap being built was lost from Redis")
+
+// Bitmap is one of a cache's two Bloom bitmaps. One is in use while the other is built; keeping them
+// apart, with no rename, lets them live in different cluster slots.
+type Bitmap struct {
+	key     string
+	token   Token // empty if there is no bitmap
+	Ready   bool
+	Shape   bloom.Shape
+	Stamp   Stamp
+	BuiltAt Time
+	Keys    int64
+	Answers []byte // to Probe: '0' for each key that is certainly absent
+}
+
+// Building reports whether some instance is building the bitmap.
+func (b *Bitmap) Building() bool { return b.token != "" && !b.Ready }
+
+func (b *Bitmap) parse(header string) {
+	if len(header) != bitmapHeaderSize {
+		return
+	}
+	field := func(i int) int64 {
+		n, _ := strconv.ParseInt(header[17+16*i:33+16*i], 10, 64)
+		return n
+	}
+	b.Ready, b.token = header[0] == 'R', Token(header[1:17])
+	b.Shape = bloom.Shape{Bits: uint64(field(0)), Hashes: uint64(field(1))}
+	b.Stamp, b.BuiltAt, b.Keys = Stamp{field(2), field(3)}, Time(field(4)), field(5)
+}
+
+// Probe asks both of a cache's bitmaps for the keys, if any.
+func (s *Store) Probe(ctx context.Context, cache string, texts []string) ([2]Bitmap, error) {
+	return s.probe(ctx, "ask", cache, texts)
+}
+
+// Announce adds keys to both of a cache's bitmaps.
+func (s *Store) Announce(ctx context.Context, cache string, texts []string) error {
+	_, err := s.probe(ctx, "add", cache, texts)
+	return err
+}
+
+func (s *Store) probe(ctx context.Context, op, cache string, texts []string) (bitmaps [2]Bitmap, err error) {
+	for slot := range bitmaps {
+		bitmaps[slot].key = s.internalKey(fmt.Sprint("filter:", cache, ":", slot))
+	}
+	var calls []*call
+	for from := 0; from == 0 || from < len(texts); from += probesPerCall {
+		args := []any{op}
+		for _, text := range texts[from:min(from+probesPerCall, len(texts))] {
+			h := bloom.HashOf(text)
+			args = append(args, h.A, h.B)
+		}
+		for _, b := range bitmaps {
+			c := probeScript.call([]string{b.key}, args...)
+			c.verified = op == "ask"
+			calls = append(calls, c)
+		}
+	}
+	if err := s.pipe.do(ctx, calls...); err != nil {
+		return bitmaps, err
+	}
+	for i, c := range calls {
+		if c.verified && c.trip.behind != nil {
+			return bitmaps, c.trip.behind
+		}
+		b := &bitmaps[i%2]
+		if i < 2 {
+			b.parse(c.reply().text(0))
+		}
+		b.Answers = append(b.Answers, c.reply().text(1)...)
+	}
+	return bitmaps, nil
+}
+
+// Build is the right to build a bitmap. It lapses 3 s after the last call.
+type Build struct {
+	store *Store
+	key   string
+	token Token
+}
+
+// StartBuild replaces a bitmap with an empty one, or returns nil if another instance was first.
+func (s *Store) StartBuild(ctx context.Context, old *Bitmap, shape bloom.Shape, stamp Stamp) (*Build, error) {
+	b := &Build{store: s, key: old.key, token: NewToken()}
+	header := fmt.Sprintf("B%s%016d%016d%016d%016d%016d%016d", b.token, shape.Bits, shape.Hashes, stamp.Epoch, stamp.Counter, 0, 0)
+	_, err := b.step(ctx, "claim", string(old.token), fmt.Sprintf("%-*s", bitmapHeaderSize, header), shape.Bytes())
+	if errors.Is(err, ErrBuildLost) {
+		return nil, nil
+	}
+	if err != nil {
+		return nil, err
+	}
+	return b, nil
+}
+
+func (b *Build) step(ctx context.Context, op string, args ...any) (found string, err error) {
+	c := buildScript.call([]string{b.key}, append([]any{op, string(b.token)}, args...)...)
+	if err := b.store.pipe.do(ctx, c); err != nil {
+		return "", err
+	}
+	if c.reply().int(0) == 0 {
+		return "", ErrBuildLost
+	}
+	return c.reply().text(1), nil
+}
+
+// Renew keeps the build alive.
+func (b *Build) Renew(ctx context.Context) error {
+	_, err := b.step(ctx, "renew")
+	return err
+}
+
+// Finish merges the bits with the keys announced meanwhile, and puts the bitmap in use.
+func (b *Build) Finish(ctx context.Context, bits []byte, keys int64, life time.Duration) error {
+	offset := 0
+	for chunk := range slices.Chunk(bits, mergeChunk) {
+		for expected := make([]byte, len(chunk)); ; {
+			merged := slices.Clone(chunk)
+			for i, announced := range expected {
+				merged[i] |= announced
+			}
+			found, err := b.step(ctx, "merge", offset, expected, merged)
+			if err != nil {
+				return err
+			}
+			if found == "" {
+				break
+			}
+			copy(expected, found)
+		}
+		offset += len(chunk)
+	}
+	_, err := b.step(ctx, "finish", keys, life.Milliseconds())
+	return err
+}
+
+// Abandon removes the unfinished bitmap, so that another instance need not wait.
+func (b *Build) Abandon(ctx context.Context) {
+	_, _ = b.step(ctx, "drop") // it expires anyway
+}
+
+// Retire removes a bitmap, unless it has been replaced.
+func (s *Store) Retire(ctx context.Context, old *Bitmap) {
+	if old.Ready {
+		(&Build{store: s, key: old.key, token: old.token}).Abandon(ctx)
+	}
+}

@@ -1,0 +1,134 @@
+package l2
+
+import (
+	"context"
+	"strings"
+	"sync/atomic"
+
+	"github.com/redis/go-redis/v9"
+	"github.com/zeebo/xxh3"
+
+	"github.com/tiercache/tiercache/internal/clock"
+)
+
+// MaxTagRecords is how many tag deletions are remembered. Tagged entries older than that miss.
+const MaxTagRecords = 100_000
+
+const recordsPerPage = 2000
+
+// Scope names what a control record voids.
+type Scope string
+
+// AllTags is the scope of every tagged entry.
+const AllTags Scope = "floor"
+
+// CacheScope is the scope of one cache's entries.
+func CacheScope(name string) Scope { return Scope("c:" + name) }
+
+// TagScope is the scope of the entries that carry a tag.
+func TagScope(tag string) Scope { return Scope("t:" + tag) }
+
+// Tag returns the tag of a TagScope.
+func (s Scope) Tag() (string, bool) { return strings.CutPrefix(string(s), "t:") }
+
+// Cache returns the name in a CacheScope.
+func (s Scope) Cache() (string, bool) { return strings.CutPrefix(string(s), "c:") }
+
+// Void records that the scopes' entries are void. It returns the new stamp, and the counter before.
+func (s *Store) Void(ctx context.Context, known Stamp, message []byte, scopes []Scope) (now Stamp, before int64, err error) {
+	args := []any{known.Epoch, known.Counter, MaxTagRecords}
+	for _, scope := range scopes {
+		args = append(args, string(scope))
+	}
+	c := s.announcing(recordScript, s.internalKey("control"), message, args...)
+	if err := s.write(ctx, c); err != nil {
+		return Stamp{}, 0, err
+	}
+	r := c.reply()
+	return Stamp{Epoch: r.int(1), Counter: r.int(3)}, r.int(2), nil
+}
+
+// Pulse is what an instance sends with a heartbeat.
+type Pulse struct {
+	Known    Stamp  // the newest that it has heard of
+	Synced   int64  // the counter up to which it has every record
+	Echo     []byte // published to its inbox
+	NewEpoch []byte // published to all, if this beat begins an epoch
+	Thorough bool   // check every write that it knows of, not only the last
+}
+
+// Control is the control record, as far as it is news.
+type Control struct {
+	Stamp   Stamp
+	Records []Voided // tags are oldest first
+	Masters uint64   // changes when a cluster's masters do
+}
+
+// Voided says that a scope's entries with an older counter are void.
+type Voided struct {
+	Scope   Scope
+	Counter int64
+}
+
+// Beat proves that Redis takes writes, learns its clock, and fetches the records that are missing.
+// If Redis has lost writes that this instance knows of, it begins a new epoch.
+func (s *Store) Beat(ctx context.Context, p Pulse) (Control, error) {
+	masters, err := s.pingMasters(ctx)
+	if err != nil {
+		return Control{}, err
+	}
+	control := Control{Masters: masters}
+	for {
+		c := s.beat(p)
+		sent := clock.Now()
+		if err := s.pipe.express(ctx, c); err != nil {
+			return Control{}, err
+		}
+		r := c.reply()
+		s.Clock.observe(Time(r.int(0)), sent, clock.Now())
+		if r.int(1) != control.Stamp.Epoch {
+			control.Records = nil
+		}
+		control.Stamp = Stamp{Epoch: r.int(1), Counter: r.int(2)}
+		for others, i := r.list(3), 0; i < len(others); i += 2 {
+			if name := others.text(i); name != "epoch" && name != "counter" {
+				control.Records = append(control.Records, Voided{Scope(name), -others.int(i + 1)})
+			}
+		}
+		tags := r.list(4)
+		for i := 0; i < len(tags); i += 2 {
+			control.Records = append(control.Records, Voided{Scope(tags.text(i)), tags.int(i + 1)})
+		}
+		if len(tags) < 2*recordsPerPage {
+			return control, nil
+		}
+		p = Pulse{Known: control.Stamp, Synced: tags.int(len(tags) - 1), NewEpoch: p.NewEpoch}
+	}
+}
+
+func (s *Store) beat(p Pulse) *call {
+	keys := []string{s.internalKey("control")}
+	args := []any{s.Inbox(s.self), p.Echo, s.channel, p.NewEpoch, p.Known.Epoch, p.Known.Counter, p.Synced, recordsPerPage}
+	if s.history != nil {
+		keys, args = append(keys, s.history.key), s.history.appendMarks(args, p.Thorough)
+	}
+	return beatScript.call(keys, args...)
+}
+
+// pingMasters makes a cluster count as away while any master is. It also has the client reload the
+// slot map, which it would otherwise keep for a minute after a master died.
+func (s *Store) pingMasters(ctx context.Context) (fingerprint uint64, err error) {
+	if s.cluster == nil {
+		return 0, nil
+	}
+	var sum atomic.Uint64
+	t := newTrip()
+	s.pipe.alone(t, func(ctx context.Context, _ *trip) error {
+		return s.cluster.ForEachMaster(ctx, func(ctx context.Context, master *redis.Client) error {
+			sum.Add(xxh3.HashString(master.Options().Addr))
+			return master.Ping(ctx).Err()
+		})
+	})
+	err = await(ctx, nil, t)
+	return sum.Load(), err
+}

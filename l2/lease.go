@@ -1,0 +1,155 @@
+package l2
+
+import (
+	"context"
+	"time"
+)
+
+// RenewEvery is how often a holder renews. A lease or lock lapses 2 s after its last renewal.
+const RenewEvery = 500 * time.Millisecond
+
+// Lease is the right to fill a key, or its exclusive lock.
+type Lease struct {
+	Key   string
+	Token Token
+	since int64
+	lag   time.Duration
+}
+
+// Claim asks for the lease on a key.
+type Claim struct {
+	Key      string
+	Seen     Entry  // what the caller read and cannot use
+	QueuedOn Token  // the lock that it last waited for
+	Wake     []byte // published if a writer waits for this reader
+}
+
+// Terms are what the claims of one Acquire have in common.
+type Terms struct {
+	Stamp      Stamp
+	Cleared    int64 // the counter of the cache's last Clear; older leases are taken over
+	Background bool  // the caller has something to serve meanwhile
+}
+
+// Verdict is the answer to a Claim.
+type Verdict int
+
+// The verdicts, as lua/acquire.lua numbers them.
+const (
+	Granted Verdict = iota // load, then Settle
+	Changed                // there is a new entry to look at
+	Busy                   // another load holds the lease
+	Locked                 // a writer holds the lock
+	Resting                // a refresh failed within the last second
+)
+
+// Grant is a Verdict and what goes with it.
+type Grant struct {
+	Verdict Verdict
+	Lease   Lease         // Granted
+	Entry   Entry         // Changed
+	Behind  bool          // Changed, but see ErrBehind
+	Lock    Token         // Locked
+	Left    time.Duration // Granted: of the second-delete marker. Otherwise: of the holder's term
+}
+
+// Acquire answers each claim.
+func (s *Store) Acquire(ctx context.Context, terms Terms, claims []Claim) ([]Grant, error) {
+	token := NewToken()
+	calls := make([]*call, len(claims))
+	for i, c := range claims {
+		calls[i] = acquireScript.call([]string{c.Key}, s.channel, c.Wake, string(token), c.Seen.head(), string(c.QueuedOn),
+			terms.Stamp.Epoch, terms.Stamp.Counter, terms.Cleared, terms.Background)
+		calls[i].verified = true
+	}
+	if err := s.pipe.do(ctx, calls...); err != nil {
+		return nil, err
+	}
+	grants := make([]Grant, len(claims))
+	for i, c := range calls {
+		r := c.reply()
+		g := Grant{Verdict: Verdict(r.int(0)), Left: micros(r.int(2))}
+		switch g.Verdict {
+		case Granted:
+			g.Lease = Lease{Key: claims[i].Key, Token: token, since: r.int(1)}
+		case Changed:
+			if g.Entry = parseEntry(r.text(3)); c.trip.behind != nil {
+				g.Entry, g.Behind = Entry{}, true
+			}
+		case Locked:
+			g.Lock = Token(r.text(3))
+		}
+		grants[i] = g
+	}
+	return grants, nil
+}
+
+// Keep renews the leases until stop is called. One that is lost shows when it is settled.
+func (s *Store) Keep(leases ...Lease) (stop func()) {
+	ctx, cancel := context.WithCancel(context.Background())
+	done := make(chan struct{})
+	// Most loads end before the first renewal, and need no goroutine.
+	timer := time.AfterFunc(RenewEvery, func() {
+		defer close(done)
+		ticker := time.NewTicker(RenewEvery)
+		defer ticker.Stop()
+		for ctx.Err() == nil {
+			calls := make([]*call, len(leases))
+			for i, l := range leases {
+				calls[i] = renewScript.call([]string{l.Key}, string(l.Token), l.since, l.lag.Microseconds())
+			}
+			_ = s.pipe.do(ctx, calls...) // the next tick tries again
+			select {
+			case <-ticker.C:
+			case <-ctx.Done():
+			}
+		}
+	})
+	return func() {
+		cancel()
+		if !timer.Stop() {
+			<-done
+		}
+	}
+}
+
+// Action is what happens to the record when a lease ends.
+type Action string
+
+// The actions.
+const (
+	Fill    Action = "fill"
+	Release Action = "release" // keep the old record
+	Rest    Action = "rest"    // keep it, and hold off background refreshes for a second
+	Drop    Action = "drop"
+)
+
+// Settlement ends a lease.
+type Settlement struct {
+	Lease  Lease
+	Action Action
+	Record Record // Fill
+	Wake   []byte // published if anyone waits
+}
+
+// Settle reports for each lease whether it was still held. If not, nothing was changed.
+func (s *Store) Settle(ctx context.Context, settlements []Settlement) ([]bool, error) {
+	calls := make([]*call, len(settlements))
+	for i := range settlements {
+		st := &settlements[i]
+		var record []byte
+		if st.Action == Fill {
+			record = st.Record.encode()
+		}
+		calls[i] = settleScript.call([]string{st.Lease.Key}, s.channel, st.Wake, string(st.Lease.Token), st.Lease.since, string(st.Action), record)
+		calls[i].size = len(record)
+	}
+	if err := s.pipe.do(ctx, calls...); err != nil {
+		return nil, err
+	}
+	held := make([]bool, len(calls))
+	for i, c := range calls {
+		held[i] = c.reply().int(0) == 1
+	}
+	return held, nil
+}

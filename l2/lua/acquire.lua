@@ -1,0 +1,46 @@
+-- acquire: takes the lease on a key, unless there is something to read or to wait for.
+local channel, wake, token, seen, queuedOn = ARGV[1], ARGV[2], ARGV[3], ARGV[4], ARGV[5]
+local epoch, counter, cleared, background = tonumber(ARGV[6]), tonumber(ARGV[7]), tonumber(ARGV[8]), ARGV[9] == '1'
+local GRANTED, CHANGED, BUSY, LOCKED, RESTING = 0, 1, 2, 3, 4
+
+local function granted() return { GRANTED, guard.since, math.max(guard.marker - now, 0), '' } end
+
+local function leaveQueue()
+  if queuedOn == '' or guard.waiting == 0 then return false end
+  guard.waiting = guard.waiting - 1
+  return true
+end
+
+if guard.kind == LOCK then
+  if queuedOn ~= guard.token and not background then
+    guard.waiting = guard.waiting + 1
+    saveGuard()
+  end
+  return { LOCKED, 0, guard.deadline - now, guard.token }
+end
+
+if leased() and guard.token == token then return granted() end -- the client sent it twice
+
+if head ~= '' and head ~= seen then
+  local entry = redis.call('GET', key)
+  if leaveQueue() then
+    saveGuard()
+    if guard.waiting == 0 then redis.call('PUBLISH', channel, wake) end
+  end
+  return { CHANGED, 0, 0, entry }
+end
+
+-- A load from before a Clear can fill nothing of use, so nobody waits for it.
+if leased() and guard.epoch >= epoch and guard.counter >= cleared then
+  watch()
+  return { BUSY, 0, guard.deadline - now, '' }
+end
+
+if guard.kind == REST and background then return { RESTING, 0, guard.deadline - now, '' } end
+
+guard.kind = readersTurn() and TURN or LEASE
+leaveQueue()
+guard.token, guard.since, guard.deadline, guard.epoch, guard.counter = token, now, now + TTL, epoch, counter
+local reply = saveGuard()
+if refused(reply) then return reply end
+return granted()

@@ -1,0 +1,93 @@
+-- An entry is FORMAT, a kind, a guard unless the kind is PLAIN, then the record if there is one.
+local FORMAT = string.char(241)
+local PLAIN, IDLE, LEASE, TURN, LOCK, REST = '=', '-', 'L', 'T', 'W', 'R'
+local GUARD, HEAD = 144, 47
+local FIELDS = { 'since', 'deadline', 'marker', 'turn', 'waiting', 'watched', 'epoch', 'counter' }
+local NOBODY = '0000000000000000'
+local TTL = 2000000      -- of a lease or lock between renewals
+local TURN_TIME = 100000 -- for queued readers to come back before the next writer may go
+
+local guard = { kind = IDLE, token = NOBODY, since = 0, deadline = 0, marker = 0, turn = 0, waiting = 0, watched = 0, epoch = 0, counter = 0 }
+local head, start = '', 0 -- the record's first bytes, and their offset
+
+local function parse()
+  local raw = redis.pcall('GETRANGE', key, 0, 1 + GUARD + HEAD)
+  if type(raw) ~= 'string' or #raw < 2 or string.sub(raw, 1, 1) ~= FORMAT then return end
+  local kind = string.sub(raw, 2, 2)
+  if kind == PLAIN then
+    start = 2
+  elseif #raw >= 2 + GUARD then
+    start = 2 + GUARD
+    if string.find(string.sub(raw, 19, start), '^%d+$') then
+      guard.kind, guard.token = kind, string.sub(raw, 3, 18)
+      for i, field in ipairs(FIELDS) do guard[field] = tonumber(string.sub(raw, 3 + 16 * i, 18 + 16 * i)) end
+    end
+  else
+    return
+  end
+  head = string.sub(raw, start + 1, start + HEAD)
+end
+parse()
+
+local function vacate()
+  guard.kind, guard.token, guard.since, guard.deadline, guard.watched = IDLE, NOBODY, 0, 0, 0
+end
+
+-- A deadline too far ahead means that the clock went back, and must not hold the key for as long.
+if guard.deadline <= now or guard.deadline > now + 2 * TTL then vacate() end
+if guard.turn > now + TTL then guard.turn = 0 end
+
+local function leased() return guard.kind == LEASE or guard.kind == TURN end
+local function readersTurn() return guard.waiting > 0 and now < guard.turn end
+local function guardEnd() return math.max(guard.deadline, guard.marker, readersTurn() and guard.turn or 0) end
+
+local function guardBytes()
+  local parts = { FORMAT, guard.kind, guard.token }
+  for i, field in ipairs(FIELDS) do parts[3 + i] = digits(guard[field]) end
+  return table.concat(parts)
+end
+
+-- life is how many milliseconds the key must stay for the record and the guard; nil is forever.
+local function life(record)
+  local ends = 0
+  if #record >= HEAD then
+    for i = 6, 11 do ends = ends * 256 + string.byte(record, i) end
+    if ends == 0 then return nil end
+  end
+  return math.ceil((math.max(ends * 1000, guardEnd()) - now) / 1000)
+end
+
+-- save stores the guard and a record, which may be empty. A full server refuses it, unless the
+-- script has already deleted something.
+local function save(record)
+  local ms = life(record)
+  if ms and ms <= 0 then return redis.call('DEL', key) end
+  local value = (guardEnd() > now and guardBytes() or FORMAT .. PLAIN) .. record
+  if ms then return redis.pcall('SET', key, value, 'PX', whole(ms)) end
+  return redis.pcall('SET', key, value)
+end
+
+local function refused(reply) return type(reply) == 'table' and reply.err ~= nil end
+
+-- clear stores the guard alone, also on a full server.
+local function clear()
+  redis.call('DEL', key)
+  if guardEnd() > now then save('') end
+end
+
+-- saveGuard stores the guard and keeps the record, in place where it can.
+local function saveGuard()
+  if head == '' then return save('') end
+  if start == 2 or guardEnd() <= now then return save(redis.call('GETRANGE', key, start, -1)) end
+  local reply, ms = redis.pcall('SETRANGE', key, 0, guardBytes()), life(head)
+  if ms then redis.call('PEXPIRE', key, whole(ms)) end
+  return reply
+end
+
+-- watch asks the holder to publish when it lets go.
+local function watch()
+  if guard.watched == 0 then
+    guard.watched = 1
+    saveGuard()
+  end
+end

@@ -1,0 +1,12 @@
+-- invalidate: removes a key's record and lease, and the lock if the caller holds it. Given a new
+-- record it stores that, unless the key is locked or the command comes after its deadline.
+local lag, token, record, deadline = tonumber(ARGV[5]), ARGV[6], ARGV[7], tonumber(ARGV[8])
+
+local unlocked = guard.kind == LOCK and guard.token == token
+if unlocked then guard.turn, guard.marker = now + TURN_TIME, 0 end
+if unlocked or guard.kind ~= LOCK then vacate() end
+if lag > 0 then guard.marker = math.max(guard.marker, now + lag) end
+
+local stored = record ~= '' and guard.kind ~= LOCK and now <= deadline and not refused(save(record))
+if not stored then clear() end
+return { announce(''), (stored or unlocked) and 1 or 0 }

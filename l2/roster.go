@@ -1,0 +1,61 @@
+package l2
+
+import (
+	"context"
+	"strconv"
+	"time"
+)
+
+// RosterLease is how long an instance may serve strong entries after it sent a renewal.
+const RosterLease = 2 * time.Second
+
+// rosterMargin keeps a place in Redis a little longer than its owner counts on it, for clock drift.
+const rosterMargin = 10 * time.Millisecond
+
+func (s *Store) roster(op string, args ...any) *call {
+	lease := (RosterLease + rosterMargin).Microseconds()
+	return rosterScript.call([]string{s.internalKey("roster")}, append([]any{op, lease, hex(s.self)}, args...)...)
+}
+
+// Enrol takes or renews this instance's place in the roster, and reports whether it still had one.
+func (s *Store) Enrol(ctx context.Context) (kept bool, err error) {
+	c := s.roster("renew")
+	if err := s.pipe.express(ctx, c); err != nil {
+		return false, err
+	}
+	return c.reply().int(0) == 0, nil
+}
+
+// Resign gives the place up.
+func (s *Store) Resign(ctx context.Context) error { return s.pipe.do(ctx, s.roster("leave")) }
+
+// Roster lists who must acknowledge a write.
+type Roster struct {
+	Others []uint64
+	Young  time.Duration // for this long, there may be members that Redis has lost
+}
+
+// Summon reads the roster and publishes a message to it. Unless required, a missing roster is empty.
+func (s *Store) Summon(ctx context.Context, message []byte, required bool) (Roster, error) {
+	op := "summon-if-any"
+	if required {
+		op = "summon"
+	}
+	c := s.roster(op, s.channel, message)
+	if err := s.pipe.do(ctx, c); err != nil {
+		return Roster{}, err
+	}
+	r := c.reply()
+	roster := Roster{Young: micros(r.int(0))}
+	for i := 1; i < len(r); i++ {
+		if id, err := strconv.ParseUint(r.text(i), 16, 64); err == nil && id != s.self {
+			roster.Others = append(roster.Others, id)
+		}
+	}
+	return roster, nil
+}
+
+// Tell publishes a message to one instance, without waiting.
+func (s *Store) Tell(instance uint64, message []byte) {
+	_, _ = s.pipe.enqueue([]*call{command("publish", s.Inbox(instance), message)}) // it asks again
+}

@@ -1,0 +1,97 @@
+package l2
+
+import (
+	"embed"
+	"strconv"
+	"strings"
+
+	"github.com/redis/go-redis/v9"
+)
+
+//go:embed lua/*.lua
+var luaFiles embed.FS
+
+var (
+	acquireScript    = assemble("acquire", "entry")
+	renewScript      = assemble("renew", "entry")
+	settleScript     = assemble("settle", "entry")
+	invalidateScript = assemble("invalidate", "entry", "announce")
+	lockScript       = assemble("lock", "entry", "announce")
+	recordScript     = assemble("record", "control", "announce")
+	beatScript       = assemble("beat", "control")
+	rosterScript     = assemble("roster")
+	probeScript      = assemble("probe", "bitmap")
+	buildScript      = assemble("build", "bitmap")
+)
+
+type script struct{ source, sha string }
+
+// assemble puts a script after the libraries that it uses. Its first line names it, for SLOWLOG.
+func assemble(name string, libraries ...string) *script {
+	var source strings.Builder
+	source.WriteString("-- " + name + ": tiercache\n")
+	for _, file := range append(append([]string{"common"}, libraries...), name) {
+		text, err := luaFiles.ReadFile("lua/" + file + ".lua")
+		if err != nil {
+			panic(err) // the files are compiled in
+		}
+		source.Write(text)
+	}
+	return &script{source: source.String(), sha: redis.NewScript(source.String()).Hash()}
+}
+
+// call is one command of a round trip.
+type call struct {
+	*redis.Cmd
+	script   *script // nil for a plain command
+	args     []any
+	trip     *trip
+	size     int  // bytes of user data in args
+	once     bool // must never run twice
+	verified bool // returns an entry, so Redis must not have gone back in time
+}
+
+func command(args ...any) *call { return &call{args: args} }
+
+func (s *script) call(keys []string, args ...any) *call {
+	all := make([]any, 0, 3+len(keys)+len(args))
+	all = append(all, "evalsha", s.sha, len(keys))
+	for _, key := range keys {
+		all = append(all, key)
+	}
+	return &call{script: s, args: append(all, args...)}
+}
+
+// NoRetry keeps go-redis from sending the command again when its reply is lost.
+func (c *call) NoRetry() bool { return c.once }
+
+// reply is a script's array. A missing or mistyped element reads as zero.
+type reply []any
+
+func (c *call) reply() reply {
+	values, _ := c.Val().([]any)
+	return values
+}
+
+func (r reply) int(i int) int64 {
+	if i >= len(r) {
+		return 0
+	}
+	if text, ok := r[i].(string); ok {
+		score, _ := strconv.ParseFloat(text, 64)
+		return int64(score)
+	}
+	n, _ := r[i].(int64)
+	return n
+}
+
+func (r reply) text(i int) string { return element[string](r, i) }
+
+func (r reply) list(i int) reply { return element[[]any](r, i) }
+
+func element[T any](r reply, i int) (value T) {
+	if i < len(r) {
+		value, _ = r[i].(T)
+	}
+	return value
+}
