@@ -117,12 +117,26 @@ var _ = Describe("Eviction", func() {
 		Expect(resident(s, 800, 1000)).To(BeNumerically(">", 50), "half of the window is left to values")
 	})
 
-	It("leaves a replaced entry in its place", func() {
-		s := openChecked(l1.Limits{Entries: 1000})
-		putRange(s, 0, 1000)
-		putRange(s, 0, 800)
-		putRange(s, 1000, 5000)
-		Expect(resident(s, 0, 800)).To(Equal(800))
+	Context("of ten entries, with 8 and 9 in the window", func() {
+		var s *store
+		BeforeEach(func() {
+			s = openChecked(l1.Limits{Entries: 10})
+			putRange(s, 0, 10)
+		})
+
+		It("leaves replaced entries in their places", func() {
+			putRange(s, 0, 9)
+			put(s, 10, 0)
+			Expect(s.Find(8)).To(BeNil())
+			Expect(resident(s, 0, 11)).To(Equal(10))
+		})
+
+		It("admits a newcomer that was read before it was replaced", func() {
+			read(s, 8)
+			put(s, 8, 0)
+			put(s, 10, 0)
+			Expect(resident(s, 8, 11)).To(Equal(3))
+		})
 	})
 
 	Context("by bytes", func() {

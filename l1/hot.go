@@ -25,7 +25,8 @@ type Hot[K comparable] struct {
 
 // Hottest returns up to n keys, hottest first, judged by the sampled hits of the last three to four
 // seconds. A key need not be in the store any more. It tracks 2,048 keys, which is enough to be
-// sure of the first few hundred.
+// sure of the first few hundred. The busier the store, the fewer hits are sampled: all of them up to
+// about 40,000 a second, and one in 256 from about five million.
 func (s *Store[K, T]) Hottest(n int) []Hot[K] { return s.hot.top(n, clock.Coarse()) }
 
 func (h *hotKeys[K]) top(n int, now clock.Time) []Hot[K] {
