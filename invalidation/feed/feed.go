@@ -1,0 +1,89 @@
+// Package feed invalidates caches when other programs write to the database.
+//
+// Rules say which table and columns make up the keys of which cache. [Feed.Apply] takes messages
+// from any queue; packages stream and binlog run a [Feed] on Redis Streams and on the binary log
+// of MySQL or MariaDB.
+package feed
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/tiercache/tiercache/invalidation/internal/change"
+	"github.com/tiercache/tiercache/invalidation/internal/message"
+)
+
+// MaxMessageSize is the largest message that a feed reads: 8 MiB.
+const MaxMessageSize = message.MaxSize
+
+// ErrUnreadable marks a message that no retry will help. Match it with errors.Is.
+var ErrUnreadable = errors.New("feed: unreadable message")
+
+// Cache is what a feed needs of a cache. A *tier.Cache is one.
+type Cache[K comparable] interface {
+	// Name is how plain messages refer to the cache.
+	Name() string
+	// Delete returns nil only once the keys are invalidated for every instance.
+	Delete(ctx context.Context, keys ...K) error
+	// Clear is Delete for every key.
+	Clear(ctx context.Context) error
+}
+
+// Rule says what invalidates a cache. [Table] and [Plain] make rules, and [New] checks them.
+type Rule struct{ rule change.Rule }
+
+// Table invalidates a key of cache whenever a row with that key is inserted, updated or deleted.
+//
+// table is "database.table", or "table" for that name in any database. There is one column for
+// each field of a struct key, in order, or one for any other key. Names match in any letter case.
+// Plain messages may name the cache too.
+func Table[K comparable](cache Cache[K], table string, columns ...string) Rule {
+	return Rule{change.TableRule[K](cache, table, columns)}
+}
+
+// Plain lets plain messages name a cache that has no [Table] rule.
+func Plain[K comparable](cache Cache[K]) Rule {
+	return Rule{change.CacheRule[K](cache)}
+}
+
+// Feed is a set of rules. It is safe for concurrent use, and holds nothing that needs closing.
+type Feed change.Rules
+
+// New returns a feed with the given rules. A table or a cache may be in several.
+func New(rules ...Rule) (*Feed, error) {
+	inner := make([]change.Rule, len(rules))
+	for i, r := range rules {
+		inner[i] = r.rule
+	}
+	set, err := change.NewRules(inner)
+	if err != nil {
+		return nil, fmt.Errorf("feed: %w", err)
+	}
+	return (*Feed)(set), nil
+}
+
+// Apply invalidates what the messages name, with one call to each cache. A message is plain
+// ({"cache":"players","keys":[7,8]}), Canal's flat JSON or Debezium's JSON. Order and repetition
+// do no harm.
+//
+// After nil, acknowledge the messages. After [ErrUnreadable], acknowledge them too and report the
+// error, which is about the first such message: all that could be read has been applied. After any
+// other error, such as tier.ErrDeferred, try again.
+func (f *Feed) Apply(ctx context.Context, messages ...[]byte) error {
+	batch := (*change.Rules)(f).NewBatch()
+	var unreadable error
+	for i, data := range messages {
+		if err := message.Read(batch, data); err != nil {
+			if len(messages) > 1 {
+				err = fmt.Errorf("number %d of %d: %w", i+1, len(messages), err)
+			}
+			unreadable = cmp.Or(unreadable, fmt.Errorf("%w: %w", ErrUnreadable, err))
+		}
+	}
+	if err := batch.Apply(ctx); err != nil {
+		return fmt.Errorf("feed: %w", err)
+	}
+	return unreadable
+}

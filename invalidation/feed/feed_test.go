@@ -1,0 +1,170 @@
+package feed_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+	"testing"
+
+	. "github.com/onsi/ginkgo/v2"
+	. "github.com/onsi/gomega"
+
+	"github.com/tiercache/tiercache/invalidation/feed"
+	"github.com/tiercache/tiercache/invalidation/internal/feedtest"
+)
+
+func TestFeed(t *testing.T) {
+	RegisterFailHandler(Fail)
+	RunSpecs(t, "feed")
+}
+
+type slot struct {
+	Realm string
+	Index int32
+}
+
+// game is a feed over caches with every sort of key.
+type game struct {
+	*feed.Feed
+	players *feedtest.Recorder[uint64]
+	names   *feedtest.Recorder[string]
+	slots   *feedtest.Recorder[slot]
+	tokens  *feedtest.Recorder[[4]byte]
+	motd    *feedtest.Recorder[string]
+}
+
+func newGame() *game {
+	g := &game{
+		players: feedtest.NewRecorder[uint64]("players"), names: feedtest.NewRecorder[string]("names"),
+		slots: feedtest.NewRecorder[slot]("slots"), tokens: feedtest.NewRecorder[[4]byte]("tokens"),
+		motd: feedtest.NewRecorder[string]("motd"),
+	}
+	var err error
+	if g.Feed, err = feed.New(
+		feed.Table(g.players, "game.players", "id"),
+		feed.Table(g.names, "game.players", "name"),
+		feed.Table(g.players, "`Game`.`Wallets`", " Owner "),
+		feed.Table(g.slots, "slots", "realm", "idx"),
+		feed.Table(g.tokens, "public.tokens", "token"),
+		feed.Plain(g.motd),
+	); err != nil {
+		panic(err)
+	}
+	return g
+}
+
+func (g *game) apply(message string) error { return g.Apply(context.Background(), []byte(message)) }
+
+// effects lists what was invalidated, as "cache:key", or "cache:*" for a clear.
+func (g *game) effects() []string {
+	return describe(describe(describe(describe(describe(nil, g.players), g.names), g.slots), g.tokens), g.motd)
+}
+
+func describe[K comparable](out []string, cache *feedtest.Recorder[K]) []string {
+	for _, key := range cache.Keys() {
+		out = append(out, fmt.Sprintf("%s:%v", cache.Name(), key))
+	}
+	for range cache.Clears() {
+		out = append(out, cache.Name()+":*")
+	}
+	return out
+}
+
+func invalidates(message string, effects ...string) {
+	g := newGame()
+	Expect(g.apply(message)).To(Succeed())
+	Expect(g.effects()).To(ConsistOf(effects))
+}
+
+func sample(name string) string {
+	data, err := os.ReadFile("testdata/" + name + ".json")
+	if err != nil {
+		panic(err)
+	}
+	return string(data)
+}
+
+var _ = Describe("Rules", func() {
+	ids := feedtest.NewRecorder[int]("ids")
+
+	DescribeTable("are refused by cause",
+		func(cause string, rules ...feed.Rule) {
+			Expect(feed.New(rules...)).Error().To(MatchError(ContainSubstring(cause)))
+		},
+		Entry("none", "no rules"),
+		Entry("a zero rule", "rule 2 is empty", feed.Plain(ids), feed.Rule{}),
+		Entry("a nil cache", "cache is nil", feed.Table((*feedtest.Recorder[int])(nil), "t", "id")),
+		Entry("no table", "not the name of a table", feed.Table(ids, "", "id")),
+		Entry("a pattern", "one rule for each", feed.Table(ids, "game.players_*", "id")),
+		Entry("no column", "one column for each part", feed.Table(ids, "t")),
+		Entry("too few columns", "Realm string, Index int32", feed.Table(feedtest.NewRecorder[slot]("s"), "t", "realm")),
+		Entry("an impossible key type", "float", feed.Plain(feedtest.NewRecorder[float64]("f"))),
+	)
+})
+
+var _ = Describe("Apply", func() {
+	It("makes one call to a cache for many messages, tables and repeats", func(ctx SpecContext) {
+		g := newGame()
+		Expect(g.Apply(ctx,
+			[]byte(`{"cache":"players","keys":[1,2,1]}`),
+			[]byte(canal("wallets", "INSERT", `[{"owner":"3"}]`, `null`)),
+			[]byte(debezium("players", "c", `null`, `{"id":2,"name":null}`)),
+		)).To(Succeed())
+		Expect(g.players.Keys()).To(ConsistOf(uint64(1), uint64(2), uint64(3)))
+		Expect(g.players.Deletes()).To(Equal(1))
+	})
+
+	It("applies all that it can read of a bad message and its neighbours", func(ctx SpecContext) {
+		g := newGame()
+		err := g.Apply(ctx, []byte(`{"cache":"players","key":1}`), []byte(canal("players", "DELETE", `[{"id":"x","name":"Al"},{"id":"2","name":"Bo"}]`, `null`)))
+		Expect(err).To(MatchError(feed.ErrUnreadable))
+		Expect(err).To(MatchError(ContainSubstring("number 2 of 2")))
+		Expect(g.effects()).To(ConsistOf("players:1", "players:2", "names:Al", "names:Bo"))
+	})
+
+	It("asks for a retry when a cache fails, even beside an unreadable message", func(ctx SpecContext) {
+		g, away := newGame(), errors.New("away")
+		g.players.Fail(away)
+		err := g.Apply(ctx, []byte("junk"), []byte(sample("canal")))
+		Expect(err).To(MatchError(away))
+		Expect(err).NotTo(MatchError(feed.ErrUnreadable))
+		Expect(g.names.Keys()).To(HaveLen(3))
+	})
+
+	It("reads a message of the largest size, and refuses one byte more", func() {
+		message := `{"cache":"players","key":1}`
+		message += strings.Repeat(" ", feed.MaxMessageSize-len(message))
+		invalidates(message, "players:1")
+		Expect(newGame().apply(message + " ")).To(And(MatchError(feed.ErrUnreadable), MatchError(ContainSubstring("over the limit"))))
+	})
+
+	DescribeTable("names the cause of an unreadable message",
+		func(message, cause string) {
+			g := newGame()
+			Expect(g.apply(message)).To(And(MatchError(feed.ErrUnreadable), MatchError(ContainSubstring(cause))))
+			Expect(g.effects()).To(BeEmpty())
+		},
+		Entry("not JSON", `players 7`, "not JSON"),
+		Entry("cut short", sample("canal")[:90], "not JSON"),
+		Entry("two messages", sample("plain")+sample("plain"), "send one JSON object"),
+		Entry("an array", `[7]`, "unexpected JSON array"),
+		Entry("deep nesting", strings.Repeat(`{"a":`, 20000), "depth"),
+		Entry("a flattened Debezium row", `{"id":7,"name":"Al"}`, "ExtractNewRecordState"),
+		Entry("an unknown cache", `{"cache":"guilds","key":1}`, `"motd" "names" "players"`),
+		Entry("no keys", `{"cache":"players","ids":[1]}`, "nothing to invalidate"),
+		Entry("keys that are no list", `{"cache":"players","keys":7}`, `"keys":[1,2]`),
+		Entry("a null key", `{"cache":"names","keys":[null]}`, "null is not a key"),
+		Entry("an id rounded by a float", `{"cache":"players","key":9.007199254740993e15}`, "not a decimal integer"),
+		Entry("an id out of range", `{"cache":"players","key":18446744073709551616}`, "range of uint64"),
+		Entry("too few parts", `{"cache":"slots","key":["eu"]}`, "the key has 2"),
+		Entry("a key in Latin-1", "{\"cache\":\"names\",\"key\":\"Zo\xeb\"}", "not UTF-8"),
+		Entry("a missing column", canal("wallets", "INSERT", `[{"id":"1"}]`, `null`), "column owner: not in the row"),
+		Entry("Canal with no rows", canal("wallets", "INSERT", `null`, `null`), `needs "table" and "data"`),
+		Entry("an unknown Canal type", canal("wallets", "UPSERT", `[{"owner":"1"}]`, `null`), "UPSERT"),
+		Entry("an unknown Debezium op", debezium("wallets", "x", `null`, `{"owner":1}`), `op "x"`),
+		Entry("Debezium with no rows", debezium("wallets", "d", `null`, `null`), `"before" or "after"`),
+		Entry("Debezium with no source", `{"op":"c","after":{"id":1}}`, `"source"`),
+	)
+})

@@ -1,0 +1,146 @@
+// Package change turns changes to rows and tables into batches of cache invalidations.
+// Every feed, whatever it reads, ends here.
+package change
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"reflect"
+	"slices"
+	"strings"
+
+	"github.com/tiercache/tiercache/internal/keys"
+)
+
+// Cache is what a rule needs of a cache.
+type Cache[K comparable] interface {
+	Name() string
+	Delete(ctx context.Context, keys ...K) error
+	Clear(ctx context.Context) error
+}
+
+// Table names a table. Names match in any letter case, because servers differ on that and a
+// needless invalidation is harmless.
+type Table struct {
+	Database string // empty: unknown, or any
+	Schema   string // PostgreSQL's, which a rule may give in place of the database
+	Name     string
+}
+
+func (t Table) String() string { return strings.TrimPrefix(t.Database+"."+t.Name, ".") }
+
+// Rule ties the rows of a table to the keys of a cache.
+type Rule struct {
+	table   Table // zero: plain messages only
+	columns []string
+	target  target
+	err     error
+}
+
+// CacheRule returns a rule with no table.
+func CacheRule[K comparable](cache Cache[K]) Rule {
+	if v := reflect.ValueOf(cache); !v.IsValid() || v.Kind() == reflect.Pointer && v.IsNil() {
+		return Rule{err: errors.New("the cache is nil: create it before its rules")}
+	}
+	form, err := keys.For[K]()
+	if err != nil {
+		return Rule{err: err}
+	}
+	return Rule{target: &typed[K]{cache: cache, form: form, leaves: strings.Split(form.Describe(), ",")}}
+}
+
+// TableRule returns a rule for table, whose columns make up the key of cache.
+func TableRule[K comparable](cache Cache[K], table string, columns []string) Rule {
+	r := CacheRule(cache)
+	if r.err != nil {
+		return r
+	}
+	for _, column := range columns {
+		r.columns = append(r.columns, unquote(column))
+	}
+	parts := strings.Split(table, ".")
+	for i := range parts {
+		parts[i] = unquote(parts[i])
+	}
+	r.table.Name = parts[len(parts)-1]
+	if len(parts) == 2 {
+		r.table.Database = parts[0]
+	}
+	switch leaves := r.target.parts(); {
+	case len(parts) > 2 || slices.Contains(parts, "") || strings.ContainsAny(table, "*%"):
+		r.err = fmt.Errorf(`%q is not the name of a table: write "table" or "database.table", one rule for each`, table)
+	case len(columns) != len(leaves) || slices.Contains(r.columns, ""):
+		r.err = fmt.Errorf("table %s is given the key columns %q, but the key of cache %q is (%s): name one column for each part, in order",
+			table, columns, r.target.name(), strings.Join(leaves, ", "))
+	}
+	return r
+}
+
+func unquote(name string) string { return strings.ToLower(strings.Trim(name, " \t`\"")) }
+
+// Table returns the rule's table, in lower case.
+func (r Rule) Table() Table { return r.table }
+
+// Columns returns the rule's key columns, in lower case.
+func (r Rule) Columns() []string { return r.columns }
+
+func (r Rule) covers(t Table) bool {
+	in := r.table.Database
+	return in == "" || t.Database == "" && t.Schema == "" || strings.EqualFold(in, t.Database) || strings.EqualFold(in, t.Schema)
+}
+
+// Rules is a checked, unchanging set of rules.
+type Rules struct {
+	all     []Rule
+	byTable map[string][]Rule
+	targets []target
+}
+
+// NewRules checks rules and indexes them.
+func NewRules(rules []Rule) (*Rules, error) {
+	if len(rules) == 0 {
+		return nil, errors.New("no rules: give at least one")
+	}
+	s := &Rules{byTable: map[string][]Rule{}}
+	for i, r := range rules {
+		if r.err != nil {
+			return nil, fmt.Errorf("rule %d: %w", i+1, r.err)
+		}
+		if r.target == nil {
+			return nil, fmt.Errorf("rule %d is empty: make it with Table or Plain", i+1)
+		}
+		// The rules of one cache share a target, and so one Delete.
+		if known := slices.IndexFunc(s.targets, r.target.same); known >= 0 {
+			r.target = s.targets[known]
+		} else {
+			s.targets = append(s.targets, r.target)
+		}
+		if r.table.Name != "" {
+			s.all = append(s.all, r)
+			s.byTable[r.table.Name] = append(s.byTable[r.table.Name], r)
+		}
+	}
+	return s, nil
+}
+
+// Valid reports whether s came from NewRules.
+func (s *Rules) Valid() bool { return s != nil && len(s.targets) > 0 }
+
+// WithTables returns the rules that name a table.
+func (s *Rules) WithTables() []Rule { return s.all }
+
+// Watches reports whether some rule covers t.
+func (s *Rules) Watches(t Table) bool {
+	return slices.ContainsFunc(s.byTable[strings.ToLower(t.Name)], func(r Rule) bool { return r.covers(t) })
+}
+
+// Describe returns a text that two processes share exactly when their table rules are the same.
+func (s *Rules) Describe() string {
+	lines := make([]string, len(s.all))
+	for i, r := range s.all {
+		lines[i] = fmt.Sprintf("%q %q %q", r.table, r.columns, r.target.name())
+	}
+	slices.Sort(lines)
+	return strings.Join(slices.Compact(lines), "\n")
+}

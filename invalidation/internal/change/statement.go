@@ -1,0 +1,120 @@
+package change
+
+import (
+	"cmp"
+	"slices"
+)
+
+// Effect is a set of things that an SQL statement can do to a table.
+type Effect uint8
+
+// The effects.
+const (
+	// Replaces is DDL that removes, swaps or rewrites rows without logging them.
+	Replaces Effect = 1 << iota
+	// Writes is DML, logged as a statement in place of its rows.
+	Writes
+	// Reorders is DDL that keeps the rows and moves their columns.
+	Reorders
+)
+
+// Statement clears the caches of the tables on which sql, run in database, has one of the effects.
+// Where the text leaves doubt, it clears.
+func (b *Batch) Statement(database, sql string, effects Effect) {
+	for all := words(sql); len(all) > 0; {
+		var statement []word
+		statement, all = cut(all, ";")
+		effect, names := classify(statement)
+		if effect&effects != 0 {
+			for _, w := range names {
+				b.ClearTable(Table{Database: cmp.Or(w.qualifier, database), Name: w.text})
+			}
+		}
+		if dropped := droppedDatabase(statement); dropped != "" {
+			for _, r := range b.all {
+				if r.covers(Table{Database: dropped}) {
+					b.of(r.target).addAll()
+				}
+			}
+		}
+		if len(statement) > 0 && statement[0].is("create", "alter") && isProgram(statement) {
+			return // the statements in its body have not run
+		}
+	}
+}
+
+// classify returns what a statement does, and the words that may name the tables it does it to.
+func classify(s []word) (Effect, []word) {
+	if begins(s, "set", "statement") { // MariaDB: SET STATEMENT x=y FOR ...
+		_, s = cut(s, "for")
+	}
+	if len(s) < 2 {
+		return 0, nil
+	}
+	switch verb, rest := s[0], s[1:]; {
+	case verb.is("insert", "replace", "update", "delete", "load", "with"):
+		return Writes, rest
+	case verb.is("truncate", "rename", "repair", "import"), verb.is("drop") && rest[0].is("table", "tables"):
+		return Replaces, rest
+	case begins(s, "create", "or", "replace", "table"):
+		return Replaces, tableNames(s)
+	case verb.is("alter") && rest[0].is("table", "online", "ignore"):
+		return alteration(s), tableNames(s)
+	}
+	return 0, nil
+}
+
+func alteration(s []word) (effect Effect) {
+	for i, w := range s {
+		var next word
+		if i+1 < len(s) {
+			next = s[i+1]
+		}
+		switch {
+		case w.is("drop", "rename") && next.is("index", "key", "foreign", "primary", "constraint", "check", "default"):
+		case w.is("drop", "rename", "modify", "change", "convert", "truncate", "exchange", "discard", "import", "ignore", "repair"):
+			effect |= Replaces
+		case w.is("first", "after"):
+			effect |= Reorders
+		}
+	}
+	return effect
+}
+
+// tableNames picks the words that stand where DDL names a table, and so leaves out columns.
+func tableNames(s []word) (names []word) {
+	for i, w := range s[1:] {
+		if s[i].is("table", "exists", "rename", "to", "as") {
+			names = append(names, w)
+		}
+	}
+	return names
+}
+
+func droppedDatabase(s []word) string {
+	for _, kind := range []string{"database", "schema"} {
+		switch {
+		case len(s) > 2 && begins(s, "drop", kind):
+			return s[len(s)-1].text
+		case len(s) > 4 && begins(s, "create", "or", "replace", kind):
+			return s[4].text
+		}
+	}
+	return ""
+}
+
+func isProgram(s []word) bool {
+	head, _ := cut(s, "table")
+	return slices.ContainsFunc(head, func(w word) bool { return w.is("procedure", "function", "trigger", "event", "package") })
+}
+
+func begins(s []word, keywords ...string) bool {
+	return len(s) >= len(keywords) && slices.EqualFunc(s[:len(keywords)], keywords, func(w word, k string) bool { return w.is(k) })
+}
+
+func cut(s []word, keyword string) (before, after []word) {
+	if i := slices.IndexFunc(s, func(w word) bool { return w.is(keyword) }); i >= 0 {
+		return s[:i], s[i+1:]
+	}
+	return s, nil
+}

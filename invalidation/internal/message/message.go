@@ -1,0 +1,115 @@
+// Package message reads the JSON that queues carry: plain messages, Canal's and Debezium's.
+package message
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/tiercache/tiercache/invalidation/internal/change"
+)
+
+// MaxSize is the largest message, in bytes.
+const MaxSize = 8 << 20
+
+// object is a JSON object whose values stay unread, so that numbers stay exact.
+type object map[string]json.RawMessage
+
+// Read adds what data invalidates to b. On an error it has still added all that it could read.
+func Read(b *change.Batch, data []byte) error {
+	if len(data) > MaxSize {
+		return fmt.Errorf("%d bytes is over the limit of %d: send fewer rows in each message, or leave out large columns", len(data), MaxSize)
+	}
+	data = bytes.TrimSpace(bytes.TrimPrefix(data, []byte("\uFEFF")))
+	if len(data) == 0 || string(data) == "default" { // a tombstone; the delete came just before it
+		return nil
+	}
+	var m object
+	if err := decode(data, &m); err != nil {
+		return fmt.Errorf("%w: send one JSON object, in UTF-8", err)
+	}
+	var schema json.RawMessage
+	if payload, wrapped := m.find("payload"); wrapped && !m.has("cache") {
+		schema, _ = m.find("schema")
+		m, data = nil, payload
+		if err := decode(payload, &m); err != nil {
+			return fmt.Errorf("payload: %w", err)
+		}
+	}
+	switch {
+	case m == nil: // a tombstone too
+		return nil
+	case m.has("cache"):
+		return readPlain(b, data)
+	case m.has("op"), m.has("source") && (m.has("ddl") || m.has("tablechanges")):
+		return readDebezium(b, data, schema)
+	case m.has("isddl"), m.has("table") && m.has("type"):
+		return readCanal(b, data)
+	case isDebeziumNotice(m):
+		return nil
+	}
+	return errors.New(`unknown format: send {"cache":…,"keys":[…]}, Canal's flat message, or Debezium's whole envelope (no ExtractNewRecordState)`)
+}
+
+// decode is json.Unmarshal, with errors that speak of the message and not of Go's types.
+func decode[T any](data []byte, into *T) error {
+	err := json.Unmarshal(data, into)
+	if mismatch, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
+		if mismatch.Field == "" {
+			return fmt.Errorf("unexpected JSON %s", mismatch.Value)
+		}
+		return fmt.Errorf("unexpected JSON %s in %q", mismatch.Value, mismatch.Field)
+	}
+	if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
+		return fmt.Errorf("not JSON at byte %d: %w", syntax.Offset, err)
+	}
+	return err
+}
+
+// find looks a name up in any letter case.
+func (o object) find(name string) (json.RawMessage, bool) {
+	if raw, ok := o[name]; ok {
+		return raw, true
+	}
+	for other, raw := range o {
+		if strings.EqualFold(other, name) {
+			return raw, true
+		}
+	}
+	return nil, false
+}
+
+func (o object) has(name string) bool {
+	_, ok := o.find(name)
+	return ok
+}
+
+// column returns a row's value, and whether it was written as a string.
+func (o object) column(name string) (v change.Value, quoted bool, err error) {
+	raw, ok := o.find(name)
+	if !ok {
+		return v, false, errors.New("not in the row: check the rule, and have the database log whole rows")
+	}
+	v, err = scalar(raw)
+	return v, raw[0] == '"', err
+}
+
+func scalar(raw json.RawMessage) (v change.Value, err error) {
+	switch raw[0] {
+	case 'n':
+		v.Null = true
+	case '{', '[':
+		err = fmt.Errorf("%.80q is not a string or a number", raw)
+	case '"':
+		if !utf8.Valid(raw) { // json would mend it into another key
+			return v, fmt.Errorf("%.80q is not UTF-8: have the sender write UTF-8", raw)
+		}
+		err = decode(raw, &v.Text)
+	default:
+		v.Text = string(raw)
+	}
+	return v, err
+}
