@@ -1,0 +1,100 @@
+package stream
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/tiercache/tiercache/invalidation/internal/message"
+)
+
+const (
+	setAsideEntries = 1000
+	setAsideBytes   = 16 << 10
+)
+
+// reject is an unreadable entry.
+type reject struct {
+	id, body string
+	reason   error
+}
+
+// apply invalidates what the entries name, and only then acknowledges them.
+func (c *consumer) apply(ctx context.Context, entries []redis.XMessage) error {
+	batch := c.rules.NewBatch()
+	var done []string
+	var rejects []reject
+	for _, entry := range entries {
+		body, err := bodyOf(entry)
+		if err == nil {
+			err = message.Read(batch, []byte(body))
+		}
+		if err != nil {
+			rejects = append(rejects, reject{entry.ID, body, err})
+		} else {
+			done = append(done, entry.ID)
+		}
+	}
+	if c.gap {
+		batch.ClearAll()
+	}
+	if err := batch.Apply(ctx); err != nil {
+		return err
+	}
+	if c.gap {
+		c.gap = false
+		c.Logger.WarnContext(ctx, "tiercache: cleared the feed's caches, because messages were trimmed before they were applied")
+	}
+	if done = append(done, c.setAside(ctx, rejects)...); len(done) == 0 {
+		return nil
+	}
+	return c.Redis.XAck(ctx, c.Stream, c.Group, done...).Err()
+}
+
+// bodyOf finds the message in an entry. Debezium Server names the only field after the record's
+// key, or writes the fields "key" and "value".
+func bodyOf(entry redis.XMessage) (string, error) {
+	names := slices.Sorted(maps.Keys(entry.Values))
+	name := "value"
+	if len(names) == 1 {
+		name = names[0]
+	}
+	if body, ok := entry.Values[name].(string); ok {
+		return body, nil
+	}
+	return fmt.Sprint(entry.Values), fmt.Errorf(`the entry has %d fields: put the JSON message in its only field, or in "value"`, len(names))
+}
+
+// setAside returns the ids of the rejects that it stored. The others stay pending, to be claimed
+// again later, and hold up nothing.
+func (c *consumer) setAside(ctx context.Context, rejects []reject) (stored []string) {
+	if len(rejects) == 0 {
+		return nil
+	}
+	pipe := c.Redis.Pipeline()
+	added := make([]*redis.StringCmd, len(rejects))
+	for i, r := range rejects {
+		added[i] = pipe.XAdd(ctx, &redis.XAddArgs{Stream: c.SetAside, MaxLen: setAsideEntries, Values: []string{
+			"reason", r.reason.Error(), "stream", c.Stream, "id", r.id, "message", r.body[:min(len(r.body), setAsideBytes)],
+		}})
+	}
+	_, err := pipe.Exec(ctx)
+	for i, r := range rejects {
+		if added[i].Val() != "" {
+			stored = append(stored, r.id)
+		}
+	}
+	if now := time.Now(); now.After(c.warnAt) {
+		c.warnAt = now.Add(time.Minute)
+		log := c.Logger.With("id", rejects[0].id, "reason", rejects[0].reason, "set_aside", c.SetAside)
+		if err != nil {
+			log = log.With("not_set_aside", err)
+		}
+		log.WarnContext(ctx, "tiercache: unreadable message (logged once a minute at most)")
+	}
+	return stored
+}

@@ -1,0 +1,103 @@
+package stream
+
+import (
+	"context"
+	_ "embed"
+	"errors"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/tiercache/tiercache/invalidation/internal/change"
+	"github.com/tiercache/tiercache/invalidation/internal/retry"
+)
+
+const (
+	batchSize = 500
+	// block is short because go-redis does not interrupt a read when its context ends.
+	block = 250 * time.Millisecond
+
+	start = "0-0"
+)
+
+//go:embed forget.lua
+var forgetSource string
+
+var forgetScript = redis.NewScript(forgetSource)
+
+// consumer is one member of the group. All its commands have one key, for Cluster.
+type consumer struct {
+	Options
+	rules  *change.Rules
+	name   string
+	health retry.Health
+
+	// held is retried from memory: reading it again would reset its idle time, and so keep it
+	// from a healthier consumer.
+	held      []redis.XMessage
+	claimFrom string // where the search for abandoned messages stands
+	claimAt   time.Time
+	gap       bool // messages were trimmed away before anybody applied them
+	warnAt    time.Time
+}
+
+// step takes one batch of messages through to its acknowledgement.
+func (c *consumer) step(ctx context.Context) error {
+	if len(c.held) == 0 {
+		fetch := c.read
+		if !time.Now().Before(c.claimAt) {
+			fetch = c.claim
+		}
+		var err error
+		c.held, err = fetch(ctx)
+		if redis.HasErrorPrefix(err, "NOGROUP") || redis.HasErrorPrefix(err, "UNBLOCKED") {
+			return c.createGroup(ctx)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	if err := c.apply(ctx, c.held); err != nil {
+		return err
+	}
+	c.held = nil
+	return nil
+}
+
+func (c *consumer) createGroup(ctx context.Context) error {
+	err := c.Redis.XGroupCreateMkStream(ctx, c.Stream, c.Group, start).Err()
+	if redis.HasErrorPrefix(err, "BUSYGROUP") {
+		return nil
+	}
+	return err
+}
+
+func (c *consumer) read(ctx context.Context) ([]redis.XMessage, error) {
+	streams, err := c.Redis.XReadGroup(ctx, &redis.XReadGroupArgs{
+		Group: c.Group, Consumer: c.name, Streams: []string{c.Stream, ">"}, Count: batchSize, Block: block,
+	}).Result()
+	if errors.Is(err, redis.Nil) {
+		return nil, nil
+	}
+	if err != nil || len(streams) == 0 {
+		return nil, err
+	}
+	return streams[0].Messages, nil
+}
+
+// claim takes over messages that have waited too long, whoever has them.
+func (c *consumer) claim(ctx context.Context) ([]redis.XMessage, error) {
+	entries, next, trimmed, err := c.Redis.XAutoClaimWithDeleted(ctx, &redis.XAutoClaimArgs{
+		Stream: c.Stream, Group: c.Group, Consumer: c.name, MinIdle: c.ClaimAfter, Start: c.claimFrom, Count: batchSize,
+	}).Result()
+	if err != nil {
+		return nil, err
+	}
+	c.gap = c.gap || len(trimmed) > 0
+	if c.claimFrom = next; next == start {
+		c.claimAt = time.Now().Add(max(c.ClaimAfter/2, block))
+		// Only tidiness, so a failure must not hold up the messages.
+		_ = forgetScript.Run(ctx, c.Redis, []string{c.Stream}, c.Group, (c.ClaimAfter+block).Milliseconds()*2).Err()
+	}
+	return entries, nil
+}

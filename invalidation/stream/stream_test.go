@@ -1,0 +1,234 @@
+package stream_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	. "github.com/onsi/ginkgo/v2"
+	. "github.com/onsi/gomega"
+	"github.com/redis/go-redis/v9"
+
+	"github.com/tiercache/tiercache/internal/testenv"
+	"github.com/tiercache/tiercache/invalidation/feed"
+	"github.com/tiercache/tiercache/invalidation/internal/feedtest"
+	"github.com/tiercache/tiercache/invalidation/stream"
+)
+
+func TestStream(t *testing.T) {
+	RegisterFailHandler(Fail)
+	SetDefaultEventuallyTimeout(feedtest.Patience)
+	RunSpecs(t, "stream")
+}
+
+const (
+	changes    = "changes"
+	unreadable = "changes:unreadable"
+)
+
+var (
+	topologies = feedtest.Topologies{}
+	topo       *testenv.Topology
+	players    *feedtest.Recorder[int]
+
+	bg      = context.Background()
+	errAway = errors.New("away")
+)
+
+var _ = AfterSuite(topologies.Stop)
+
+func use(kind testenv.Kind) {
+	BeforeEach(func() { topo, players = topologies.Empty(kind), feedtest.NewRecorder[int]("players") })
+}
+
+func feedOf(cache feed.Cache[int]) *feed.Feed {
+	return feedtest.Must(feed.New(feed.Table(cache, "game.players", "id")))
+}
+
+func consume(cache feed.Cache[int], client redis.UniversalClient) {
+	f := feedOf(cache)
+	feedtest.Background(func(ctx context.Context) error {
+		return stream.Consume(ctx, f, stream.Options{Redis: client, Stream: changes, ClaimAfter: 200 * time.Millisecond, Logger: feedtest.Logger()})
+	})
+}
+
+func add(fields ...string) string {
+	GinkgoHelper()
+	return feedtest.Must(topo.Client.XAdd(bg, &redis.XAddArgs{Stream: changes, Values: fields}).Result())
+}
+
+func changed(id int) string {
+	return fmt.Sprintf(`{"op":"u","before":null,"after":{"id":%d},"source":{"db":"game","table":"players"}}`, id)
+}
+
+func pending() (int, error) {
+	summary, err := topo.Client.XPending(bg, changes, "tier").Result()
+	if err != nil {
+		return 0, err
+	}
+	return int(summary.Count), nil
+}
+
+func setAside() ([]redis.XMessage, error) {
+	return topo.Client.XRange(bg, unreadable, "-", "+").Result()
+}
+
+// abandon delivers what is in the stream to a consumer that never answers.
+func abandon() {
+	Expect(topo.Client.XGroupCreate(bg, changes, "tier", "0").Err()).To(Succeed())
+	feedtest.Must(topo.Client.XReadGroup(bg, &redis.XReadGroupArgs{Group: "tier", Consumer: "dead", Streams: []string{changes, ">"}}).Result())
+}
+
+var _ = Describe("A consumer", func() {
+	for _, kind := range testenv.Kinds() {
+		Context("on "+string(kind), func() {
+			use(kind)
+
+			It("applies old and new entries in each layout, and sets aside what it cannot read", func() {
+				add(`{"id":1}`, changed(1))
+				bad := add("message", "junk")
+				consume(players, topo.Client)
+				add("key", `{"id":2}`, "value", changed(2))
+				add(`{"id":2}`, "default")
+				add("cache", "players", "key", "9")
+				add("message", `{"cache":"players","key":3}`)
+
+				Eventually(players.Keys).Should(ConsistOf(1, 2, 3))
+				Eventually(pending).Should(BeZero())
+				Expect(setAside()).To(HaveExactElements(
+					HaveField("Values", And(HaveKeyWithValue("id", bad), HaveKeyWithValue("message", "junk"), HaveKeyWithValue("reason", ContainSubstring("not JSON")))),
+					HaveField("Values", HaveKeyWithValue("reason", ContainSubstring("has 2 fields"))),
+				))
+			})
+
+			It("claims a dead consumer's messages, and then forgets it", func() {
+				add("m", changed(1))
+				abandon()
+				consume(players, topo.Client)
+				Eventually(players.Keys).Should(ConsistOf(1))
+				Eventually(pending).Should(BeZero())
+				Eventually(func() ([]redis.XInfoConsumer, error) {
+					return topo.Client.XInfoConsumers(bg, changes, "tier").Result()
+				}).ShouldNot(ContainElement(HaveField("Name", "dead")))
+			})
+
+			It("carries on after FLUSHALL and after an outage", func() {
+				link := feedtest.Link(topo)
+				consume(players, link.Client())
+				Eventually(pending).Should(BeZero())
+				Expect(topo.OnMasters("FLUSHALL")).To(Succeed())
+				add("m", changed(1))
+				Eventually(players.Keys).Should(ContainElement(1))
+				link.Cut(testenv.All)
+				add("m", changed(2))
+				link.Heal()
+				Eventually(players.Keys).Should(ContainElement(2))
+				Eventually(pending).Should(BeZero())
+			})
+
+			if kind == testenv.Standalone {
+				return
+			}
+			It("carries on after a failover", func() {
+				consume(players, feedtest.Link(topo).Client())
+				Eventually(pending).Should(BeZero())
+				Expect(topo.Failover(changes)).To(Succeed())
+				Eventually(func() []int {
+					topo.Client.XAdd(bg, &redis.XAddArgs{Stream: changes, Values: []string{"m", changed(1)}})
+					return players.Keys()
+				}).Should(ContainElement(1))
+			})
+		})
+	}
+
+	Context("in trouble", func() {
+		use(testenv.Standalone)
+
+		It("acknowledges only once the invalidation has worked", func() {
+			players.Fail(errAway)
+			add("m", changed(1))
+			consume(players, topo.Client)
+			Eventually(players.Failures).Should(BeNumerically(">=", 2))
+			Expect(pending()).To(Equal(1))
+			players.Fail(nil)
+			Eventually(pending).Should(BeZero())
+			Expect(players.Keys()).To(ConsistOf(1))
+		})
+
+		It("lets a healthy consumer take what it cannot apply", func() {
+			broken := feedtest.NewRecorder[int]("players")
+			broken.Fail(errAway)
+			add("m", changed(1))
+			consume(broken, topo.Client)
+			Eventually(broken.Failures).ShouldNot(BeZero())
+			consume(players, topo.Client)
+			Eventually(players.Keys).Should(ConsistOf(1))
+		})
+
+		It("recovers messages whose delivery was lost", func() {
+			add("m", changed(1))
+			Expect(topo.Client.XGroupCreate(bg, changes, "tier", "0").Err()).To(Succeed())
+			link := feedtest.Link(topo)
+			trap := link.DropReply(testenv.Named("XREADGROUP"))
+			consume(players, link.Client())
+			Eventually(trap.Caught()).Should(BeClosed())
+			Eventually(players.Keys).Should(ConsistOf(1))
+		})
+
+		It("clears its caches if an abandoned message was trimmed", func() {
+			add("m", changed(1))
+			abandon()
+			Expect(topo.Client.XTrimMaxLen(bg, changes, 0).Err()).To(Succeed())
+			consume(players, topo.Client)
+			Eventually(players.Clears).Should(Equal(1))
+		})
+
+		It("bounds what it sets aside", func() {
+			pipe := topo.Client.Pipeline()
+			for range 1200 {
+				pipe.XAdd(bg, &redis.XAddArgs{Stream: changes, Values: []string{"m", "junk"}})
+			}
+			feedtest.Must(pipe.Exec(bg))
+			add("m", strings.Repeat("x", feed.MaxMessageSize+1))
+			add("m", changed(1))
+			consume(players, topo.Client)
+			Eventually(players.Keys).Should(ContainElement(1))
+			Eventually(pending).Should(BeZero())
+			kept := feedtest.Must(setAside())
+			Expect(kept).To(HaveLen(1000))
+			Expect(kept[999].Values).To(And(HaveKeyWithValue("message", HaveLen(16<<10)), HaveKeyWithValue("reason", ContainSubstring("over the limit"))))
+		})
+
+		It("neither loses nor waits for a message that it cannot set aside", func() {
+			Expect(topo.Client.Set(bg, unreadable, "in the way", 0).Err()).To(Succeed())
+			add("m", "junk")
+			add("m", changed(1))
+			consume(players, topo.Client)
+			Eventually(players.Keys).Should(ContainElement(1))
+			add("m", changed(2))
+			Eventually(players.Keys).Should(ContainElement(2))
+			Eventually(pending).Should(Equal(1))
+			Expect(topo.Client.Del(bg, unreadable).Err()).To(Succeed())
+			Eventually(setAside).Should(HaveLen(1))
+		})
+
+		DescribeTable("refuses by name", func(ctx SpecContext, cause string, spoil func(*stream.Options)) {
+			opts := stream.Options{Redis: topo.Client, Stream: changes}
+			spoil(&opts)
+			Expect(stream.Consume(ctx, feedOf(players), opts)).To(MatchError(ContainSubstring(cause)))
+		},
+			Entry("no Redis", "Options.Redis", func(o *stream.Options) { o.Redis = nil }),
+			Entry("no stream", "Options.Stream", func(o *stream.Options) { o.Stream = "" }),
+			Entry("a loop", "Options.SetAside", func(o *stream.Options) { o.SetAside = changes }),
+			Entry("a bare number", "Options.ClaimAfter", func(o *stream.Options) { o.ClaimAfter = 5 }),
+			Entry("a key of another type", "not a stream", func(o *stream.Options) { o.Redis.Set(bg, changes, "x", 0) }, SpecTimeout(feedtest.Patience)),
+			Entry("a closed client", "closed", func(o *stream.Options) {
+				o.Redis = topo.NewClient()
+				Expect(o.Redis.Close()).To(Succeed())
+			}, SpecTimeout(feedtest.Patience)),
+		)
+	})
+})
