@@ -27,6 +27,8 @@ func (c *Cache) Judge(since Seq, tags []string) (Standing, Seq) {
 		return Void, l.Seq()
 	case since < l.era:
 		return Doubtful, l.Seq()
+	case l.Mode() == Deaf:
+		return Unheard, l.Seq()
 	}
 	return Sound, l.Seq()
 }

@@ -29,6 +29,7 @@ type Standing int
 // The standings.
 const (
 	Sound    Standing = iota
+	Unheard           // nothing has happened that is known here, but the bus is not heard
 	Doubtful          // its invalidation may have been missed
 	Void              // it has been invalidated
 )

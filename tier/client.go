@@ -1,0 +1,140 @@
+package tier
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"regexp"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/tiercache/tiercache/internal/clock"
+	"github.com/tiercache/tiercache/internal/fleet"
+)
+
+// Options set up a Client.
+type Options struct {
+	// Redis is a standalone, Sentinel or Cluster client; its default settings will do. Passwords and
+	// TLS come from it. A Ring, or a client that reads from replicas, is refused.
+	Redis redis.UniversalClient
+
+	// LocalOnly runs without Redis, for unit tests and single processes. Default: false.
+	LocalOnly bool
+
+	// Prefix begins every Redis key and channel, and keeps applications apart. It matches
+	// [A-Za-z0-9_.-]+. Default: "tier".
+	Prefix string
+
+	// RedisTimeout is the longest wait for one round trip. Raise it for a distant Redis, or for
+	// values of several megabytes. Default: 100 ms.
+	RedisTimeout time.Duration
+
+	// Logger is told of changes of state, never of requests. Default: slog.Default().
+	Logger *slog.Logger
+
+	// LoadContext returns a context whose values a loader may see, such as a trace. Its deadline is
+	// ignored. Default: loaders see none of a caller's values, because a transaction carried there
+	// would cache uncommitted rows for everybody.
+	LoadContext func(caller context.Context) context.Context
+}
+
+var validName = regexp.MustCompile(`^[A-Za-z0-9_.-]{1,128}$`)
+
+func (o *Options) check() error {
+	switch {
+	case o.Redis == nil && !o.LocalOnly:
+		return errors.New("Options.Redis is nil: pass a Redis client, or set LocalOnly")
+	case o.Redis != nil && o.LocalOnly:
+		return errors.New("Options.Redis and LocalOnly are both set: choose one")
+	case o.Prefix != "" && !validName.MatchString(o.Prefix):
+		return fmt.Errorf("Options.Prefix %q must be at most 128 letters, digits, '_', '.' or '-'", o.Prefix)
+	}
+	return checkDuration("Options.RedisTimeout", o.RedisTimeout, time.Hour)
+}
+
+// Client is a process's connection to the other instances. It is safe for concurrent use.
+type Client struct {
+	node        *fleet.Node
+	loadContext func(context.Context) context.Context
+	stopClock   func()
+	tasks       tasks
+	closer      closer
+
+	mu     sync.Mutex
+	caches map[string]anyCache // nil once closed
+}
+
+// anyCache is a Cache of any types.
+type anyCache interface {
+	Stats() Stats
+	Close(context.Context) error
+}
+
+// Open returns a Client; a process needs one. It succeeds while Redis is down, after waiting half a
+// second for it (three times RedisTimeout if that is longer, and 2 s at most).
+func Open(opts Options) (*Client, error) {
+	if err := opts.check(); err != nil {
+		return nil, fmt.Errorf("tier: %w", err)
+	}
+	prefix := cmp.Or(opts.Prefix, "tier")
+	node, err := fleet.Start(fleet.Config{
+		Redis:   opts.Redis,
+		Prefix:  prefix,
+		Timeout: cmp.Or(opts.RedisTimeout, 100*time.Millisecond),
+		Logger:  cmp.Or(opts.Logger, slog.Default()).With("prefix", prefix),
+	})
+	if err != nil {
+		return nil, fmt.Errorf("tier: Options.Redis: %w", err)
+	}
+	c := &Client{node: node, loadContext: opts.LoadContext, stopClock: clock.Start(), caches: map[string]anyCache{}}
+	c.tasks.init()
+	return c, nil
+}
+
+// DeleteTags invalidates every entry that carries any of the tags, in every cache and on every
+// instance, at a cost that does not depend on their number. It returns ErrDeferred if Redis is away.
+func (c *Client) DeleteTags(ctx context.Context, tags ...string) error {
+	if !c.tasks.enter() {
+		return ErrClosed
+	}
+	defer c.tasks.leave()
+	return c.node.DeleteTags(ctx, tags...)
+}
+
+// Close closes every cache, letting loads and writes finish until ctx ends. It then tries to deliver
+// the deferred invalidations, and returns ErrDeferred if it cannot. The Redis client stays open.
+func (c *Client) Close(ctx context.Context) error {
+	return c.closer.do(ctx, func() error {
+		c.mu.Lock()
+		caches := slices.Collect(maps.Values(c.caches))
+		c.caches = nil
+		c.mu.Unlock()
+
+		errs := make([]error, len(caches))
+		var closing sync.WaitGroup
+		for i, cache := range caches {
+			closing.Go(func() { errs[i] = cache.Close(ctx) })
+		}
+		closing.Wait()
+		c.tasks.close()
+		drained := cmp.Or(append(errs, c.tasks.wait(ctx))...)
+		defer c.stopClock()
+		return errors.Join(drained, c.node.Close(ctx))
+	})
+}
+
+// loaderValues returns the context whose values a load for this caller may see.
+func (c *Client) loaderValues(caller context.Context) context.Context {
+	if c.loadContext != nil {
+		if values := c.loadContext(caller); values != nil {
+			return context.WithoutCancel(values)
+		}
+	}
+	return context.Background()
+}

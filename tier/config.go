@@ -1,0 +1,126 @@
+package tier
+
+import (
+	"context"
+	"iter"
+	"math"
+	"time"
+
+	"github.com/tiercache/tiercache/codec"
+)
+
+// Forever, as L2TTL, keeps a value until it is invalidated or Redis evicts it. As RefreshAfter too,
+// the value is never refreshed.
+const Forever time.Duration = math.MaxInt64
+
+// Config describes a Cache. Name, a loader, L1TTL and L2TTL are required.
+//
+// K is a string, an integer, a text marshaler such as a UUID, a byte array, or a struct of those;
+// its text form may take 1 KiB. V is anything that the codec can store, up to 16 MiB encoded.
+type Config[K comparable, V any] struct {
+	// Name is the same on every instance, and unique in its Client. It matches [A-Za-z0-9_.-]+.
+	Name string
+
+	// Load reads one row, or returns ErrNotFound. Its context is not the caller's: it ends at
+	// LoadTimeout, and has only the values that Options.LoadContext lets through.
+	Load func(context.Context, K) (V, error)
+
+	// LoadMany reads up to 500 rows; a key that it leaves out does not exist. One loader is enough.
+	LoadMany func(context.Context, []K) (map[K]V, error)
+
+	// L1TTL is the longest that an instance serves its copy without asking Redis. Required.
+	L1TTL time.Duration
+
+	// L2TTL is the age past which a value is never served, or Forever. Ages count from the load. Required.
+	L2TTL time.Duration
+
+	// RefreshAfter is the age at which a value is stale: it is still served, while one instance
+	// reloads it. Equal to L2TTL, no value is ever stale and readers wait for the load. Default: L1TTL.
+	RefreshAfter time.Duration
+
+	// WaitFresh is how long a reader of a stale value waits for the refresh. Default: 0.
+	WaitFresh time.Duration
+
+	// RefreshAhead makes a read this close to stale start the refresh early. Default: 0.
+	RefreshAhead time.Duration
+
+	// NotFoundTTL is how long ErrNotFound is cached, at most RefreshAfter; negative turns that off.
+	// Default: 10 s, or RefreshAfter if that is less.
+	NotFoundTTL time.Duration
+
+	// Jitter is the share by which lifetimes are randomly shortened, so that keys loaded together do
+	// not expire together; negative turns it off. Default: 0.1.
+	Jitter float64
+
+	// ExpiresAt gives a value a hard end in both tiers, read on the loading instance's clock. The zero
+	// time is none; a value whose end has passed is returned but not cached. Default: none.
+	ExpiresAt func(K, V) time.Time
+
+	// L1Entries bounds L1 by its number of entries. Default: 10,000.
+	L1Entries int
+
+	// L1Bytes bounds L1 instead by the encoded size of its keys and values, plus its own overhead.
+	// Default: not used.
+	L1Bytes int64
+
+	// LoadTimeout limits a load, including its wait for MaxLoads and LoadRate. Default: 5 s.
+	LoadTimeout time.Duration
+
+	// MaxLoads is how many of this cache's loader calls run at once on this instance. 64 times as
+	// many may wait (at least 1,024); the rest get ErrOverloaded. Background refreshes use at most
+	// half, and go last. Default: 32.
+	MaxLoads int
+
+	// LoadRate is how many loader calls may start in a second on this instance, in bursts of a tenth
+	// of that. Default: 0, unlimited.
+	LoadRate float64
+
+	// Fallback answers when a load fails or is shed, with the caller's context. Its value is never
+	// cached. It is not called for ErrNotFound, ErrClosed or a caller whose context ended. Default: none.
+	Fallback func(context.Context, K, error) (V, error)
+
+	// Codec turns values into bytes. Default: codec.Msgpack().
+	Codec codec.Codec
+
+	// Version keeps old entries from being read when V's meaning changes and its shape does not.
+	// Default: 0.
+	Version int
+
+	// Shared promises that callers never modify a value, and skips the copy that each would get.
+	// Default: false; a V with a Clone() V method is then copied by that.
+	Shared bool
+
+	// Strong makes writes return only once no instance can serve the old value. Reads are still L1
+	// hits, but while Redis is away each is a load. Set it on every instance. Default: false.
+	Strong bool
+
+	// ReplicaLag is how far behind the database that the loader reads may be. A value loaded within
+	// that time after an invalidation expires at its end. Default: 0.
+	ReplicaLag time.Duration
+
+	// Tags names the groups that a value belongs to, for Client.DeleteTags: up to 255 tags of up to
+	// 255 bytes. Default: none.
+	Tags func(K, V) []string
+
+	// Filter turns away keys that do not exist before they reach the loader. Default: none.
+	Filter *Filter[K]
+
+	// KeepHot refreshes this many of the hottest keys, up to 1,000, before they turn stale. Default: 0.
+	KeepHot int
+}
+
+// Filter is a Bloom filter of the keys that exist, shared in Redis. A new row must be announced by
+// Set, Delete, Update or a feed, or it is reported missing until the next rebuild.
+type Filter[K comparable] struct {
+	// Keys yields every key that exists. One instance at a time calls it. Required.
+	Keys func(context.Context) iter.Seq2[K, error]
+
+	// Capacity is the number of keys to make room for; each takes 1.2 bytes at 1%. Required.
+	Capacity int
+
+	// FalsePositive is the share of made-up keys that get through. Default: 0.01.
+	FalsePositive float64
+
+	// Rebuild is how often the filter is built anew, which forgets deleted rows. Default: 1 h.
+	Rebuild time.Duration
+}

@@ -1,0 +1,31 @@
+package tier
+
+import (
+	"errors"
+
+	"github.com/tiercache/tiercache/internal/admit"
+	"github.com/tiercache/tiercache/internal/fleet"
+)
+
+// Match these with errors.Is.
+var (
+	// ErrNotFound means that there is no such row. A loader returns it, and the answer is cached
+	// for NotFoundTTL.
+	ErrNotFound = errors.New("tier: not found")
+
+	// ErrOverloaded means that a load was shed to protect the database; see MaxLoads and LoadRate.
+	ErrOverloaded = admit.ErrOverloaded
+
+	// ErrDeferred means that an invalidation holds on this instance but is not confirmed elsewhere,
+	// because Redis is away or the context ended. It is sent again until Redis has it, and is lost
+	// only if the process ends first. Do not repeat the database write.
+	ErrDeferred = fleet.ErrDeferred
+
+	// ErrUnavailable means that an operation needs Redis, and did nothing.
+	ErrUnavailable = fleet.ErrUnavailable
+
+	// ErrClosed means that the Cache or its Client has been closed.
+	ErrClosed = errors.New("tier: closed")
+)
+
+var errInsideUpdate = errors.New("tier: the key is locked by the Update that this call is inside; Update invalidates it when write returns")
