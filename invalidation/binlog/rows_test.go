@@ -1,0 +1,163 @@
+package binlog_test
+
+import (
+	"math"
+	"strings"
+
+	"github.com/google/uuid"
+	. "github.com/onsi/ginkgo/v2"
+	. "github.com/onsi/gomega"
+
+	"github.com/tiercache/tiercache/internal/testenv"
+	"github.com/tiercache/tiercache/invalidation/feed"
+	"github.com/tiercache/tiercache/invalidation/internal/feedtest"
+)
+
+// keyOf follows a table whose key has the given SQL type, and returns the cache after one insert.
+func keyOf[K comparable](sqlType, value string) *feedtest.Recorder[K] {
+	GinkgoHelper()
+	run("CREATE TABLE Things (pad YEAR, K " + sqlType + ")")
+	cache := feedtest.NewRecorder[K]("things")
+	f := lead(options(topo.Client), feed.Table(cache, "game.things", "k"))
+	cache.Reset()
+	run("INSERT INTO Things VALUES (2000, " + value + ")")
+	f.catchUp()
+	return cache
+}
+
+func reads[K comparable](sqlType, value string, want K) TableEntry {
+	return Entry(sqlType+" "+value, func() { Expect(keyOf[K](sqlType, value).Keys()).To(ConsistOf([]K{want})) })
+}
+
+var _ = Describe("The log", func() {
+	use(testenv.Standalone)
+
+	DescribeTable("invalidates the rows of",
+		func(statements string, ids ...int) {
+			f := lead(options(topo.Client))
+			run(strings.Split(statements, "; ")...)
+			f.catchUp()
+			Expect(f.players.Clears()).To(BeZero())
+			Expect(f.players.Keys()).To(ConsistOf(ids))
+		},
+		Entry("an insert", "INSERT INTO players (id) VALUES (8), (9)", 8, 9),
+		Entry("an update", "UPDATE players SET gold = 0 WHERE id > 1", 2, 3),
+		Entry("a delete", "DELETE FROM players WHERE id = 1", 1),
+		Entry("a changed key, old and new", "UPDATE players SET id = 9 WHERE id = 1", 1, 9),
+		Entry("a minimal image", "SET binlog_row_image = MINIMAL; UPDATE players SET gold = 0 WHERE id = 2; UPDATE players SET id = 9 WHERE id = 1", 1, 2, 9),
+		Entry("the next file", "FLUSH LOGS; DELETE FROM players WHERE id = 1", 1),
+		Entry("a table without transactions", "ALTER TABLE players ENGINE = MyISAM; DELETE FROM players WHERE id = 1", 1),
+		Entry("a table after harmless DDL", "ALTER TABLE players ADD level INT, ADD INDEX (gold); ANALYZE TABLE players; DELETE FROM players WHERE id = 1", 1),
+		Entry("nothing for a rollback", "BEGIN; DELETE FROM players; ROLLBACK"),
+		Entry("nothing for other tables", "CREATE TABLE copy SELECT * FROM players; TRUNCATE copy; "+
+			"CREATE DATABASE shop; CREATE TABLE shop.players SELECT * FROM players; DROP DATABASE shop"),
+	)
+
+	DescribeTable("clears the cache for",
+		func(statements string) {
+			f := lead(options(topo.Client))
+			run(strings.Split(statements, "; ")...)
+			f.catchUp()
+			Expect(f.players.Clears()).NotTo(BeZero())
+			Expect(f.marks.Clears()).To(Equal(1), "only the opening clear")
+		},
+		Entry("TRUNCATE", "USE mysql; TRUNCATE game.players"),
+		Entry("DROP", "DROP TABLE players"),
+		Entry("a swap by RENAME", "CREATE TABLE fresh LIKE players; RENAME TABLE players TO old, fresh TO players"),
+		Entry("a session that logs statements", "SET binlog_format = STATEMENT; UPDATE players SET gold = 0; SET binlog_format = ROW"),
+	)
+
+	const id = "f81d4fae-7dec-41d0-a765-00a0c91e0000"
+	for _, metadata := range []string{"NO_LOG", "FULL"} {
+		DescribeTable("with binlog_row_metadata="+metadata+" yields a key from",
+			func(check func()) {
+				setGlobal("binlog_row_metadata", metadata)
+				check()
+			},
+			reads("BIGINT UNSIGNED", "18446744073709551615", uint64(math.MaxUint64)),
+			reads("BIGINT", "-9007199254740993", int64(-9007199254740993)),
+			reads("MEDIUMINT UNSIGNED", "16777215", 16777215),
+			reads("DECIMAL(20)", "18446744073709551615", uint64(math.MaxUint64)),
+			reads("CHAR(9)", "'Zoë'", "Zoë"),
+			reads("ENUM('eu','us')", "'us'", "us"),
+			reads("BINARY(4)", "0xff010000", [4]byte{255, 1}),
+			reads("UUID", "'"+id+"'", uuid.MustParse(id)),
+			reads("DATE", "'2030-01-02'", "2030-01-02"),
+		)
+	}
+
+	It("passes over NULL, and a key too long to be cached", func() {
+		cache := keyOf[string]("TEXT", "NULL), (2000, REPEAT('x', 1025)), (2000, 'Al'")
+		Expect(cache.Keys()).To(ConsistOf("Al"))
+		Expect(cache.Clears()).To(BeZero())
+	})
+
+	DescribeTable("clears for a key that it cannot read",
+		func(sqlType, value string) { Expect(keyOf[string](sqlType, value).Clears()).To(Equal(1)) },
+		Entry("in Latin-1", "VARCHAR(9) CHARSET latin1", "'Zoë'"),
+		Entry("in UTF-16", "VARCHAR(9) CHARSET utf16", "'Al'"),
+	)
+
+	It("clears, and goes on, after a column that it cannot decode", func() {
+		run("ALTER TABLE players ADD bio TEXT COMPRESSED")
+		f := lead(options(topo.Client))
+		run("UPDATE players SET bio = 'x' WHERE id = 1")
+		f.catchUp()
+		Expect(f.players.Clears()).To(Equal(1))
+	})
+
+	It("clears only the cache whose column a minimal image leaves out", func() {
+		names := feedtest.NewRecorder[string]("names")
+		f := lead(options(topo.Client), feed.Table(names, "players", "name"))
+		names.Reset()
+		run("SET binlog_row_image = MINIMAL", "UPDATE players SET gold = 0 WHERE id = 1")
+		f.catchUp()
+		Expect(names.Clears()).To(Equal(1))
+		Expect(f.players.Keys()).To(ConsistOf(1))
+	})
+
+	It("may be compressed", func() {
+		setGlobal("log_bin_compress_min_len", "10")
+		setGlobal("log_bin_compress", "ON")
+		f := lead(options(topo.Client))
+		run("UPDATE players SET name = REPEAT('x', 900) WHERE id = 2")
+		f.catchUp()
+		Expect(f.players.Keys()).To(ConsistOf(2))
+		run("TRUNCATE TABLE players")
+		Eventually(f.players.Clears).Should(Equal(1))
+	})
+
+	It("is read with the new layout after columns move", func() {
+		f := lead(options(topo.Client))
+		run("DELETE FROM players WHERE id = 1")
+		f.catchUp()
+		run("ALTER TABLE players ADD realm INT DEFAULT 77 FIRST")
+		f.catchUp()
+		run("DELETE FROM players WHERE id = 2")
+		f.catchUp()
+		Expect(f.players.Keys()).To(ConsistOf(1, 2))
+	})
+
+	It("clears when a backlog is older than the layout", func() {
+		lead(options(topo.Client)).stop()
+		run("ALTER TABLE players ADD level INT DEFAULT 77", "UPDATE players SET gold = 0 WHERE id = 1")
+		run("ALTER TABLE players ADD realm INT FIRST, ADD zone INT FIRST") // id is now where gold was
+		f := start(options(topo.Client))
+		f.catchUp()
+		Expect(f.players.Clears()).To(Equal(1))
+	})
+
+	It("invalidates an XA transaction when it commits", func() {
+		f := lead(options(topo.Client))
+		xa := connect()
+		for _, sql := range []string{"XA START 'x'", "UPDATE game.players SET gold = 0", "XA END 'x'", "XA PREPARE 'x'"} {
+			feedtest.Must(xa.Execute(sql))
+		}
+		f.catchUp()
+		f.players.Reset()
+		feedtest.Must(xa.Execute("XA COMMIT 'x'"))
+		f.catchUp()
+		Expect(f.players.Clears()).To(Equal(1))
+		Expect(f.marks.Clears()).To(Equal(1), "only the opening clear")
+	})
+})
