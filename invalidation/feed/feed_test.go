@@ -156,7 +156,7 @@ var _ = Describe("Apply", func() {
 		Entry("no keys", `{"cache":"players","ids":[1]}`, "nothing to invalidate"),
 		Entry("keys that are no list", `{"cache":"players","keys":7}`, `"keys":[1,2]`),
 		Entry("a null key", `{"cache":"names","keys":[null]}`, "null is not a key"),
-		Entry("an id rounded by a float", `{"cache":"players","key":9.007199254740993e15}`, "not a decimal integer"),
+		Entry("an id rounded by a float", `{"cache":"players","key":9007199254740992.0}`, "not a decimal integer"),
 		Entry("an id out of range", `{"cache":"players","key":18446744073709551616}`, "range of uint64"),
 		Entry("too few parts", `{"cache":"slots","key":["eu"]}`, "the key has 2"),
 		Entry("a key in Latin-1", "{\"cache\":\"names\",\"key\":\"Zo\xeb\"}", "not UTF-8"),

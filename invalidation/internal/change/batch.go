@@ -121,7 +121,7 @@ func (b *Batch) Cache(name string) (Named, error) {
 }
 
 // Text adds a key given as its text.
-func (n Named) Text(text string) (err error) {
+func (n Named) Text(text Value) (err error) {
 	for _, p := range n {
 		err = cmp.Or(err, p.addText(text))
 	}

@@ -22,7 +22,7 @@ type target interface {
 // pending is what one batch owes one cache.
 type pending interface {
 	addColumns(values []Value) error
-	addText(text string) error
+	addText(text Value) error
 	addAll()
 	size() int
 	apply(ctx context.Context) error
@@ -83,11 +83,11 @@ func (s *keySet[K]) addColumns(values []Value) error {
 	return nil
 }
 
-func (s *keySet[K]) addText(text string) error {
+func (s *keySet[K]) addText(text Value) error {
 	if len(s.leaves) == 1 {
-		return s.addColumns([]Value{{Text: text}})
+		return s.addColumns([]Value{text})
 	}
-	key, err := s.form.Parse(text)
+	key, err := s.form.Parse(text.Text)
 	if err == nil && !s.all {
 		s.keys[key] = struct{}{}
 	}

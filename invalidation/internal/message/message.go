@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"regexp"
 	"strings"
 	"unicode/utf8"
 
@@ -97,6 +98,9 @@ func (o object) column(name string) (v change.Value, quoted bool, err error) {
 	return v, raw[0] == '"', err
 }
 
+// wholeFloat is an id such as 7.0, short enough to have come through a float64 unchanged.
+var wholeFloat = regexp.MustCompile(`^(-?\d{1,15})\.0+$`)
+
 func scalar(raw json.RawMessage) (v change.Value, err error) {
 	switch raw[0] {
 	case 'n':
@@ -110,6 +114,9 @@ func scalar(raw json.RawMessage) (v change.Value, err error) {
 		err = decode(raw, &v.Text)
 	default:
 		v.Text = string(raw)
+		if m := wholeFloat.FindSubmatch(raw); m != nil {
+			v.Otherwise = string(m[1])
+		}
 	}
 	return v, err
 }

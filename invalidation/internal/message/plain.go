@@ -51,7 +51,7 @@ func addKey(cache change.Named, key json.RawMessage) error {
 		if err != nil {
 			return err
 		}
-		return cache.Text(v.Text)
+		return cache.Text(v)
 	}
 	var parts []json.RawMessage
 	err := decode(key, &parts)
