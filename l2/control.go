@@ -3,10 +3,6 @@ package l2
 import (
 	"context"
 	"strings"
-	"sync/atomic"
-
-	"github.com/redis/go-redis/v9"
-	"github.com/zeebo/xxh3"
 
 	"github.com/tiercache/tiercache/internal/clock"
 )
@@ -73,7 +69,7 @@ type Voided struct {
 // Beat proves that Redis takes writes, learns its clock, and fetches the records that are missing.
 // If Redis has lost writes that this instance knows of, it begins a new epoch.
 func (s *Store) Beat(ctx context.Context, p Pulse) (Control, error) {
-	masters, err := s.pingMasters(ctx)
+	masters, err := s.pingMasters(ctx, p.Thorough)
 	if err != nil {
 		return Control{}, err
 	}
@@ -113,22 +109,4 @@ func (s *Store) beat(p Pulse) *call {
 		keys, args = append(keys, s.history.key), s.history.appendMarks(args, p.Thorough)
 	}
 	return beatScript.call(keys, args...)
-}
-
-// pingMasters makes a cluster count as away while any master is. It also has the client reload the
-// slot map, which it would otherwise keep for a minute after a master died.
-func (s *Store) pingMasters(ctx context.Context) (fingerprint uint64, err error) {
-	if s.cluster == nil {
-		return 0, nil
-	}
-	var sum atomic.Uint64
-	t := newTrip()
-	s.pipe.alone(t, func(ctx context.Context, _ *trip) error {
-		return s.cluster.ForEachMaster(ctx, func(ctx context.Context, master *redis.Client) error {
-			sum.Add(xxh3.HashString(master.Options().Addr))
-			return master.Ping(ctx).Err()
-		})
-	})
-	err = await(ctx, nil, t)
-	return sum.Load(), err
 }

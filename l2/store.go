@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/tiercache/tiercache/internal/clock"
 )
 
 // Config sets up a Store.
@@ -32,6 +34,8 @@ type Store struct {
 	prefix  string
 	channel string
 	self    uint64
+
+	reloaded clock.Time // the cluster's slot map; only Beat uses it
 }
 
 // New checks that the client is of a kind that can keep the cache's promises. It does no I/O.
