@@ -45,36 +45,31 @@ type Options struct {
 // active, and another resumes from its position in Redis. Without a usable position, as on the
 // first run, it clears the caches of the feed's tables and follows from the end of the log.
 //
-// Outages are retried. An error names an option, a rule, a privilege or a server setting to change.
+// Outages are retried. An error comes at the start, and names an option, a rule, a privilege or a
+// server setting to change; or it says that the Redis client was closed.
 func Follow(ctx context.Context, f *feed.Feed, opts Options) error {
 	fol, err := newFollower((*change.Rules)(f), opts)
 	if err != nil {
 		return fmt.Errorf("binlog: %w", err)
 	}
+	if err := fol.admit(ctx); err != nil {
+		return fmt.Errorf("binlog: %s: %w", opts.Addr, err)
+	}
 	for ctx.Err() == nil {
-		err := fol.attempt(ctx)
-		switch {
-		case err == nil, ctx.Err() != nil:
-		case errors.Is(err, redis.ErrClosed):
+		if err := fol.attempt(ctx); errors.Is(err, redis.ErrClosed) && ctx.Err() == nil {
 			return fmt.Errorf("binlog: %w: end the context before closing it", err)
-		case errors.As(err, new(refusalError)) && !fol.proven:
-			return fmt.Errorf("binlog: %s: %w", opts.Addr, err)
-		default:
-			fol.health.Failed(ctx, err)
 		}
-		retry.Sleep(ctx, retry.Pause)
+		retry.Sleep(ctx, min(fol.Lease/6, time.Second))
 	}
 	return nil
 }
 
 type follower struct {
 	Options
-	rules  *change.Rules
-	key    string
-	health retry.Health
+	rules *change.Rules
+	key   string
 
-	checked bool // the server suited the rules once
-	proven  bool // and sent its log, so a refusal from now on may pass, as in a failover
+	election, following retry.Health
 }
 
 var (
@@ -105,26 +100,40 @@ func newFollower(rules *change.Rules, opts Options) (*follower, error) {
 	identity := sha256.Sum256([]byte(opts.Addr + "\n" + rules.Describe()))
 	return &follower{
 		Options: opts, rules: rules, key: fmt.Sprintf("%s:#binlog:%x", opts.Prefix, identity[:8]),
-		health: retry.Health{Logger: opts.Logger, Redis: opts.Redis},
+		election:  retry.Health{Logger: opts.Logger.With("task", "election"), Redis: opts.Redis},
+		following: retry.Health{Logger: opts.Logger.With("task", "following")},
 	}, retry.CheckRedis(opts.Redis)
+}
+
+// admit waits for the database's first answer, and returns a refusal. Later refusals are only
+// logged and retried, because a failover can cause one in passing.
+func (f *follower) admit(ctx context.Context) error {
+	for {
+		err := f.withServer(ctx, func(s server) error { return f.check(ctx, s) })
+		if err == nil || errors.As(err, new(refusalError)) {
+			return err
+		}
+		f.following.Failed(ctx, err)
+		if !retry.Sleep(ctx, retry.Pause) {
+			return nil
+		}
+	}
 }
 
 // attempt stands for election once and, if it wins, follows the log until something fails.
 // Any failure gives up the lease, since another instance may be better placed.
 func (f *follower) attempt(ctx context.Context) error {
-	if !f.checked {
-		if err := f.withServer(ctx, f.checkAll); err != nil {
-			return err
-		}
-		f.checked = true
-	}
 	t, err := f.stand(ctx)
 	if err != nil {
+		f.election.Failed(ctx, err)
 		return err
 	}
+	f.election.Worked(ctx)
 	if !t.won {
-		f.health.Worked(ctx)
 		return nil
 	}
-	return t.serve(ctx, func(ctx context.Context) error { return f.follow(ctx, t) })
+	if err = t.serve(ctx, func(ctx context.Context) error { return f.follow(ctx, t) }); err != nil {
+		f.following.Failed(ctx, err)
+	}
+	return err
 }

@@ -58,13 +58,10 @@ func (f *follower) tail(ctx context.Context, t *term, fromEnd bool) error {
 		return err
 	}
 
-	ctx, hangUp := context.WithCancel(ctx)
-	syncer := f.newSyncer(ctx, flavor)
-	defer syncer.Close()
-	defer hangUp() // first, or Close would KILL by an id that a restarted server has given to another
-	events, err := syncer.StartSync(mysql.Position{Name: r.at.File, Pos: r.at.Offset})
+	events, hangUp, err := f.openLog(ctx, flavor, r.at)
+	defer hangUp()
 	if err != nil {
-		return explain(err)
+		return err
 	}
 	for first := true; ; first = false {
 		if err := r.gather(ctx, events); err != nil {
@@ -75,13 +72,23 @@ func (f *follower) tail(ctx context.Context, t *term, fromEnd bool) error {
 		}
 		if safe := r.safe; safe.File != "" {
 			t.applied.Store(&safe)
-			f.proven = true
-			f.health.Worked(ctx)
+			f.following.Worked(ctx)
 		}
 		if first {
 			f.Logger.InfoContext(ctx, "tiercache: binlog follower is active", "file", r.at.File, "offset", r.at.Offset)
 		}
 	}
+}
+
+// openLog asks the server for its log. Call hangUp even after an error.
+func (f *follower) openLog(ctx context.Context, flavor string, from position) (events *replication.BinlogStreamer, hangUp func(), err error) {
+	ctx, cancel := context.WithCancel(ctx)
+	syncer := f.newSyncer(ctx, flavor)
+	events, err = syncer.StartSync(mysql.Position{Name: from.File, Pos: from.Offset})
+	return events, func() {
+		cancel() // first, or Close would KILL by an id that a restarted server has given to another
+		syncer.Close()
+	}, explain(err)
 }
 
 func (f *follower) newSyncer(ctx context.Context, flavor string) *replication.BinlogSyncer {

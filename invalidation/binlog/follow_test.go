@@ -8,6 +8,7 @@ import (
 
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
+	"github.com/redis/go-redis/v9"
 
 	"github.com/tiercache/tiercache/internal/testenv"
 	"github.com/tiercache/tiercache/invalidation/binlog"
@@ -18,11 +19,16 @@ import (
 var electing = testenv.Named("EVALSHA", "EVAL")
 
 // record returns a field of the one follower's record in Redis.
-func record(field string) string {
+func record(field string) (value string) {
 	for _, master := range topo.Masters() {
-		for _, key := range master.Client.Keys(bg, "tier:#binlog:*").Val() {
-			return master.Client.HGet(bg, key, field).Val()
-		}
+		value += fieldOf(master.Client, field)
+	}
+	return value
+}
+
+func fieldOf(server redis.UniversalClient, field string) string {
+	if keys := server.Keys(bg, "tier:#binlog:*").Val(); len(keys) > 0 {
+		return server.HGet(bg, keys[0], field).Val()
 	}
 	return ""
 }
@@ -60,9 +66,7 @@ var _ = Describe("A follower", func() {
 
 			It("cannot move the position once deposed", func() {
 				link := feedtest.Link(topo)
-				opts := options(link.Client())
-				opts.Lease = time.Second
-				deposed := lead(opts)
+				deposed := lead(options(link.Client()))
 				Eventually(record).WithArguments("position").Should(ContainSubstring("binlog."))
 				renewal := link.Hold(electing)
 				Eventually(renewal.Caught()).Should(BeClosed())
@@ -115,6 +119,20 @@ var _ = Describe("A follower", func() {
 			f.catchUp()
 			Expect(f.players.Keys()).To(ConsistOf(1))
 			Expect(f.players.Clears()).To(BeZero())
+		})
+
+		It("waits out a refusal that comes after its start", func() {
+			active := lead(options(topo.Client))
+			link := feedtest.Link(topo)
+			asked := link.Record(electing)
+			attempts := func() int { return len(asked.Commands()) }
+			standby := start(options(link.Client()))
+			Eventually(attempts).ShouldNot(BeZero())
+			setGlobal("read_only", "ON")
+			active.stop()
+			Eventually(attempts).Should(BeNumerically(">", attempts()+3))
+			run("SET GLOBAL read_only = OFF")
+			standby.catchUp()
 		})
 
 		DescribeTable("clears when its position is gone", func(lose func()) {

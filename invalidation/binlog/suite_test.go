@@ -77,7 +77,7 @@ func use(kind testenv.Kind) {
 }
 
 func options(rdb redis.UniversalClient) binlog.Options {
-	return binlog.Options{Redis: rdb, Addr: mariadb.Addr, User: "feed", Password: "secret", Logger: feedtest.Logger()}
+	return binlog.Options{Redis: rdb, Addr: mariadb.Addr, User: "feed", Password: "secret", Lease: time.Second, Logger: feedtest.Logger()}
 }
 
 // follower is a running Follow with a cache of players, and one that shows how far it has come.

@@ -68,13 +68,14 @@ func (t *term) serve(ctx context.Context, work func(context.Context) error) erro
 	renewing.Go(func() {
 		defer end()
 		for retry.Sleep(held, t.Lease/6) {
-			err := t.save(held, t.Lease)
-			if errors.Is(err, redis.Nil) {
+			switch err := t.save(held, t.Lease); {
+			case errors.Is(err, redis.Nil), errors.Is(err, redis.ErrClosed):
 				t.Logger.InfoContext(ctx, "tiercache: binlog follower lost its lease")
 				return
-			}
-			if err != nil {
-				t.health.Failed(held, err)
+			case err != nil:
+				t.election.Failed(held, err)
+			default:
+				t.election.Worked(held)
 			}
 		}
 	})
