@@ -129,12 +129,20 @@ func (c *Client) Close(ctx context.Context) error {
 	})
 }
 
-// loaderValues returns the context whose values a load for this caller may see.
-func (c *Client) loaderValues(caller context.Context) context.Context {
-	if c.loadContext != nil {
-		if values := c.loadContext(caller); values != nil {
-			return context.WithoutCancel(values)
-		}
+// loaderValues returns the context whose values a load for this caller may see. A panic must not
+// escape, since other callers may be waiting for the flight that this one leads.
+func (c *Client) loaderValues(caller context.Context) (values context.Context, err error) {
+	values = context.Background()
+	if c.loadContext == nil {
+		return values, nil
 	}
-	return context.Background()
+	defer func() {
+		if p := recover(); p != nil {
+			err = panicError("LoadContext", p)
+		}
+	}()
+	if chosen := c.loadContext(caller); chosen != nil {
+		values = context.WithoutCancel(chosen)
+	}
+	return values, nil
 }

@@ -9,7 +9,7 @@ import (
 	"github.com/tiercache/tiercache/codec"
 )
 
-// Forever, as L2TTL, keeps a value until it is invalidated or Redis evicts it. As RefreshAfter too,
+// Forever as L2TTL keeps a value until it is invalidated or Redis evicts it. As RefreshAfter too,
 // the value is never refreshed.
 const Forever time.Duration = math.MaxInt64
 

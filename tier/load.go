@@ -24,6 +24,9 @@ func (t turn) giveBack() {
 
 // awaitTurn waits for MaxLoads and LoadRate.
 func (c *Cache[K, V]) awaitTurn(j job) turn {
+	if j.err != nil {
+		return turn{err: j.err}
+	}
 	ctx, priority := j.waiting, admit.Background
 	t := turn{deadline: clock.Now().Add(c.cfg.LoadTimeout)}
 	if j.purpose != forWarm { // which waits as long as its caller likes

@@ -1,6 +1,7 @@
 package fleet
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -56,6 +57,9 @@ func (n *Node) replay(ctx context.Context) error {
 			return err
 		}
 		n.backlog.paid(next)
+		if next.cache != nil { // after a failover, L1 may have been filled with what was lost
+			cmp.Or(n.cache(next.cache.Name), next.cache).forget(next.texts...)
+		}
 	}
 }
 
