@@ -22,20 +22,19 @@ func (t turn) giveBack() {
 	}
 }
 
+var priorities = [...]admit.Priority{forCaller: admit.Urgent, forRefresh: admit.Background, forWarm: admit.Idle}
+
 // awaitTurn waits for MaxLoads and LoadRate.
 func (c *Cache[K, V]) awaitTurn(j job) turn {
 	if j.err != nil {
 		return turn{err: j.err}
 	}
-	ctx, priority := j.waiting, admit.Background
+	ctx, priority := j.waiting, priorities[j.purpose]
 	t := turn{deadline: clock.Now().Add(c.cfg.LoadTimeout)}
 	if j.purpose != forWarm { // which waits as long as its caller likes
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(ctx, c.cfg.LoadTimeout)
 		defer cancel()
-	}
-	if j.purpose == forCaller {
-		priority = admit.Urgent
 	}
 	t.release, t.err = c.limiter.Acquire(ctx, priority)
 	switch {
@@ -44,7 +43,7 @@ func (c *Cache[K, V]) awaitTurn(j job) turn {
 		return turn{err: ErrClosed}
 	case t.err != nil:
 		c.counters.shed.Add(1)
-	case priority == admit.Background: // nobody was waiting on its time in the queue
+	case priority != admit.Urgent: // nobody was waiting on its time in the queue
 		t.deadline = clock.Now().Add(c.cfg.LoadTimeout)
 	}
 	return t

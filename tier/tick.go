@@ -32,7 +32,7 @@ func (c *Cache[K, V]) TryGet(key K) (value V, ok bool) {
 
 func (c *Cache[K, V]) startFetch(key K) {
 	text, err := c.text(key)
-	if err != nil {
+	if err != nil || (c.strong && !c.enrolled()) { // nothing that it got could be kept
 		return
 	}
 	if _, ok := c.beginFetch(context.Background()); !ok {

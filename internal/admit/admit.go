@@ -21,8 +21,9 @@ type Priority int
 
 // The priorities.
 const (
-	Urgent Priority = iota
-	Background
+	Urgent     Priority = iota // a caller has nothing to serve
+	Background                 // a refresh
+	Idle                       // preheating
 )
 
 // Limiter bounds how many loads run at once, and how many start each second.
@@ -32,8 +33,8 @@ type Limiter struct {
 	maxQueue int
 
 	mu      sync.Mutex
-	running [2]int
-	queues  [2]list.List // of chan struct{}
+	running [Idle + 1]int
+	queues  [Idle + 1]list.List // of chan struct{}
 }
 
 // New returns a Limiter. A perSecond of zero is unlimited.
@@ -64,7 +65,8 @@ func (l *Limiter) tooFast() error {
 
 // free reports whether a load may start. Background work leaves half the slots alone. It needs mu.
 func (l *Limiter) free(p Priority) bool {
-	return l.running[Urgent]+l.running[Background] < l.slots && (p == Urgent || l.running[Background] < max(1, l.slots/2))
+	background := l.running[Background] + l.running[Idle]
+	return l.running[Urgent]+background < l.slots && (p == Urgent || background < max(1, l.slots/2))
 }
 
 func (l *Limiter) takeSlot(ctx context.Context, p Priority) error {
@@ -135,7 +137,7 @@ func (l *Limiter) release(p Priority) {
 }
 
 func (l *Limiter) handOn() {
-	for p := Urgent; p <= Background; p++ {
+	for p := Urgent; p <= Idle; p++ {
 		for queue := &l.queues[p]; queue.Len() > 0 && l.free(p); {
 			l.running[p]++
 			turn, _ := queue.Remove(queue.Front()).(chan struct{})
