@@ -15,15 +15,15 @@ type Write struct {
 	Token   Token         // the lock to take or release, if any
 }
 
-func (s *Store) invalidation(w Write, record []byte, deadline Time) *call {
-	return s.announcing(invalidateScript, w.Key, w.Message, w.Lag.Microseconds(), string(w.Token), record, int64(deadline))
+func (s *Store) invalidation(w Write, record []byte, deadline Time, lockedAt int64) *call {
+	return s.announcing(invalidateScript, w.Key, w.Message, w.Lag.Microseconds(), string(w.Token), record, int64(deadline), lockedAt)
 }
 
 // Invalidate removes each key's record and lease. It leaves other writers' locks.
 func (s *Store) Invalidate(ctx context.Context, writes []Write) error {
 	calls := make([]*call, len(writes))
 	for i, w := range writes {
-		calls[i] = s.invalidation(w, nil, 0)
+		calls[i] = s.invalidation(w, nil, 0, 0)
 	}
 	return s.write(ctx, calls...)
 }
@@ -32,7 +32,7 @@ func (s *Store) Invalidate(ctx context.Context, writes []Write) error {
 // and past the deadline it only invalidates, so a late copy cannot undo a later write.
 func (s *Store) Set(ctx context.Context, w Write, r *Record, deadline clock.Time) (stored bool, err error) {
 	record := r.encode()
-	c := s.invalidation(w, record, s.Clock.Remote(deadline))
+	c := s.invalidation(w, record, s.Clock.Remote(deadline), 0)
 	c.once, c.size = true, len(record)
 	if err := s.write(ctx, c); err != nil {
 		return false, err
@@ -51,8 +51,8 @@ func (s *Store) Lock(ctx context.Context, w Write) (lock Lease, busy time.Durati
 }
 
 // Unlock invalidates a key, releases its lock, and reports whether that had been held throughout.
-func (s *Store) Unlock(ctx context.Context, w Write) (held bool, err error) {
-	c := s.invalidation(w, nil, 0)
+func (s *Store) Unlock(ctx context.Context, w Write, lock Lease) (held bool, err error) {
+	c := s.invalidation(w, nil, 0, lock.since)
 	if err := s.write(ctx, c); err != nil {
 		return false, err
 	}

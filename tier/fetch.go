@@ -61,7 +61,7 @@ func (c *Cache[K, V]) beginFetch(ctx context.Context) (refusal answer[V], ok boo
 // a tag, which shows only in the value, or by a write whose message had not arrived. The caller began
 // at since; late says that the load had begun before it.
 func (c *Cache[K, V]) outdated(f *flight[K, V], a answer[V], since fleet.Seq, late bool) bool {
-	if a.refused && late {
+	if a.item != nil && late && f.overtaken {
 		return true
 	}
 	if a.item == nil || a.item.tags == nil || since <= f.seq {

@@ -37,6 +37,8 @@ type flight[K comparable, V any] struct {
 	began    clock.Time // the load's
 	marker   clock.Time // a load that began before this expires then
 
+	overtaken bool // an invalidation, or its second delete, came during the load; read once done
+
 	done   chan struct{}
 	answer answer[V]
 }

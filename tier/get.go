@@ -78,12 +78,11 @@ func (c *Cache[K, V]) fallBack(ctx context.Context, key K, a answer[V]) (Result[
 
 // answer is the outcome of a read, before it is copied for a caller.
 type answer[V any] struct {
-	item    *item[V] // nil with err, and for a key that the filter rejected
-	source  Source
-	stale   bool
-	hit     bool // l1 has counted it
-	refused bool // Redis would not take the load's value: an invalidation came first
-	err     error
+	item   *item[V] // nil with err, and for a key that the filter rejected
+	source Source
+	stale  bool
+	hit    bool // l1 has counted it
+	err    error
 }
 
 // Result is a value and where it came from.

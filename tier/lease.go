@@ -181,7 +181,7 @@ func (c *Cache[K, V]) loadLeased(j job, t turn, stamp l2.Stamp, flights []*fligh
 			c.keep(a.item, clock.Now())
 			c.install(f, results[i].entry)
 		}
-		a.refused = err == nil && !held[i] && a.err == nil
+		f.overtaken = f.overtaken || (err == nil && !held[i] && a.err == nil)
 		if err != nil && j.purpose == forWarm {
 			a.err = fmt.Errorf("%w: %w", ErrUnavailable, err)
 		}
@@ -206,6 +206,7 @@ func (c *Cache[K, V]) settlement(f *flight[K, V], l loaded[K, V], stamp l2.Stamp
 func (c *Cache[K, V]) cacheable(f *flight[K, V], it *item[V]) bool {
 	if deadline := max(f.marker, c.fleet.VoidedUntil(it.tagList())); f.began < deadline {
 		it.endAt(deadline)
+		f.overtaken = clock.Now() >= deadline
 	}
 	return clock.Now() < it.expiresAt
 }

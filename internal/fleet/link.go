@@ -169,9 +169,13 @@ func (n *Node) setRedis(err error) {
 		}
 		defer n.backlog.reregister()
 	}
+	recovered := err == nil && !l.up
 	l.up, l.err = err == nil, err
 	n.Store.Suspend(!l.up)
 	n.applyMode()
+	if recovered { // the echo may have come before the reply
+		n.roster.due.Raise()
+	}
 }
 
 // applyMode tells the ledger what the link now means for L1. The caller holds link.mu.
@@ -184,7 +188,6 @@ func (n *Node) applyMode() {
 		n.Ledger.setMode(Deaf)
 	default:
 		n.Ledger.setMode(Healthy)
-		n.roster.due.Raise()
 		l.start()
 		if l.deafNoted {
 			l.deafNoted = false
@@ -205,6 +208,7 @@ func (n *Node) heardEcho(number uint64, sent clock.Time) {
 	}
 	l.hearing, l.echo, l.since = true, number, sent
 	n.applyMode()
+	n.roster.due.Raise()
 }
 
 // loseHearing stops L1 being trusted. The caller holds link.mu.

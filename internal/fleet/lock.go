@@ -14,6 +14,7 @@ type Lock struct {
 	cache       *Cache
 	text        string
 	token       l2.Token
+	lease       l2.Lease
 	stopRenewal func()
 }
 
@@ -62,7 +63,7 @@ func (l *Lock) take(ctx context.Context) error {
 		case err != nil:
 			return err
 		case busy == 0:
-			l.stopRenewal = c.node.Store.Keep(lease)
+			l.lease, l.stopRenewal = lease, c.node.Store.Keep(lease)
 			return nil
 		case !watch.Wait(ctx, busy):
 			return errNeverSent
@@ -80,7 +81,7 @@ func (l *Lock) Unlock(ctx context.Context) error {
 	held := true
 	if err == nil && !c.node.Alone() {
 		c.remember(l.text)
-		held, err = c.node.Store.Unlock(ctx, c.write(l.text, l.token))
+		held, err = c.node.Store.Unlock(ctx, c.write(l.text, l.token), l.lease)
 	}
 	if err != nil {
 		c.node.backlog.addKeys(c, []string{l.text}, debt{lock: l.token})

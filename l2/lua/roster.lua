@@ -19,7 +19,7 @@ if op == 'renew' then
   return { added }
 end
 
-if born == now then redis.call('PEXPIRE', key, whole(lease * 5 / 1000)) end
+if redis.call('PTTL', key) < 0 then redis.call('PEXPIRE', key, whole(lease * 5 / 1000)) end
 local reply = redis.call('ZRANGEBYSCORE', key, 0, '+inf')
 if #reply > 1 or (#reply == 1 and reply[1] ~= ARGV[3]) then redis.call('PUBLISH', ARGV[4], ARGV[5]) end
 table.insert(reply, 1, math.max(born + lease - now, 0))

@@ -6,7 +6,11 @@ local REST_TIME = 1000000
 if not leased() or guard.token ~= token or guard.since ~= since then return { 0 } end
 
 local watched = guard.watched == 1
-if guard.kind == TURN then guard.turn = now + TURN_TIME end
+if guard.kind == TURN then
+  guard.turn = now + TURN_TIME
+  -- Or a queued reader that has gone would let others take turns for as long as their loads fail.
+  if action ~= 'fill' then guard.waiting = math.max(guard.waiting - 1, 0) end
+end
 vacate()
 if action == 'rest' then guard.kind, guard.deadline = REST, now + REST_TIME end
 if action == 'drop' then
