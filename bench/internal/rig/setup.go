@@ -1,0 +1,112 @@
+package rig
+
+import (
+	"context"
+	"log/slog"
+	"strconv"
+	"testing"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/tiercache/tiercache/internal/testenv"
+	"github.com/tiercache/tiercache/tier"
+)
+
+// TTL outlasts any benchmark.
+const TTL = time.Hour
+
+// RedisPrefix begins tiercache's Redis key for a player.
+const RedisPrefix = "tier:player:"
+
+var bg = context.Background()
+
+// Redis starts a server for the benchmark.
+func Redis(tb testing.TB) *testenv.Server {
+	tb.Helper()
+	server, err := testenv.StartRedis()
+	Must(tb, err)
+	tb.Cleanup(server.Stop)
+	return server
+}
+
+// Dial returns a direct go-redis client with the default settings.
+func Dial(tb testing.TB, server *testenv.Server) *redis.Client {
+	rdb := redis.NewClient(&redis.Options{Addr: server.Addr})
+	tb.Cleanup(func() { _ = rdb.Close() })
+	return rdb
+}
+
+// RoundTrip times one PING.
+func RoundTrip(tb testing.TB, server *testenv.Server) time.Duration {
+	return Timed(tb, func() error { return server.Client.Ping(bg).Err() })
+}
+
+// KeysRead is how often the server has looked a key up. It shows which tier answered, in the same
+// way for every library.
+func KeysRead(tb testing.TB, server *testenv.Server) (n int) {
+	info := server.Client.InfoMap(bg, "stats")
+	Must(tb, info.Err())
+	for _, field := range []string{"keyspace_hits", "keyspace_misses"} {
+		count, err := strconv.Atoi(info.Item("Stats", field))
+		Must(tb, err)
+		n += count
+	}
+	return n
+}
+
+// Open opens one instance's Client, and waits until it hears the bus.
+func Open(tb testing.TB, opts tier.Options) *tier.Client {
+	tb.Helper()
+	opts.Logger = slog.New(slog.DiscardHandler)
+	client, err := tier.Open(opts)
+	Must(tb, err)
+	tb.Cleanup(func() { Must(tb, client.Close(bg)) })
+	Await(tb, "the bus", func() bool { return opts.LocalOnly || client.Stats().BusUp })
+	return client
+}
+
+// Connect is Open with a long RedisTimeout: a benchmark saturates the cores that Redis runs on,
+// and that must not pass for an outage.
+func Connect(tb testing.TB, rdb redis.UniversalClient) *tier.Client {
+	tb.Helper()
+	return Open(tb, tier.Options{Redis: rdb, RedisTimeout: time.Second})
+}
+
+// Config describes a cache of the database's players in which nothing expires.
+func Config[K Key](db *Database) tier.Config[K, *Player] {
+	return config[K](db, func(p *Player) *Player { return p })
+}
+
+func config[K Key, V any](db *Database, as func(*Player) V) tier.Config[K, V] {
+	return tier.Config[K, V]{
+		Name: "player", L1TTL: TTL, L2TTL: 2 * TTL,
+		Load: func(_ context.Context, key K) (V, error) { return as(db.Row(IDOf(key))), nil },
+		LoadMany: func(_ context.Context, keys []K) (map[K]V, error) {
+			db.query()
+			rows := make(map[K]V, len(keys))
+			for _, key := range keys {
+				rows[key] = as(db.row(IDOf(key)))
+			}
+			return rows, nil
+		},
+	}
+}
+
+// New is tier.New that must succeed.
+func New[K Key, V any](tb testing.TB, client *tier.Client, cfg tier.Config[K, V]) *tier.Cache[K, V] {
+	tb.Helper()
+	cache, err := tier.New(client, cfg)
+	Must(tb, err)
+	return cache
+}
+
+// Fill reads the first n players into both tiers.
+func Fill[K Key, V any](tb testing.TB, cache *tier.Cache[K, V], n int) {
+	tb.Helper()
+	const batch = 500
+	Spread(tb, 4, 0, (n+batch-1)/batch, Each(func(i int) error {
+		_, err := cache.GetMany(bg, Keys[K](i*batch, min(batch, n-i*batch)))
+		return err
+	}))
+}

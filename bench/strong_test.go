@@ -1,0 +1,96 @@
+package bench
+
+import (
+	"context"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/tiercache/tiercache/bench/internal/rig"
+)
+
+// BenchmarkStrongReadAfterWrite plays 100,000 rounds of an Update on one instance and then a Get on
+// another, which holds the old value in L1. 100 players do so side by side.
+func BenchmarkStrongReadAfterWrite(b *testing.B) {
+	const players, rounds = 100, 100_000
+	rig.Repeat(b, func(tb testing.TB) rig.Figures {
+		server, db := rig.Redis(tb), &rig.Database{Versions: make([]atomic.Int64, players)}
+		cfg := rig.Config[string](db)
+		cfg.Strong = true
+		writer, reader := instance(tb, server, cfg), instance(tb, server, cfg)
+		rig.Must(tb, writer.Delete(bg, key(0))) // the first write waits for a new roster to settle
+		rig.Fill(tb, reader, players)
+
+		var old, armed atomic.Int64
+		took := rig.Burst(tb, players, func(id int) error {
+			for range rounds / players {
+				if _, ok := reader.TryGet(key(id)); ok {
+					armed.Add(1)
+				}
+				if err := writer.Update(bg, key(id), levelUp(db, id)); err != nil {
+					return err
+				}
+				p, err := reader.Get(bg, key(id))
+				if err := rig.Check(int64(id), p, err); err != nil {
+					return err
+				}
+				if p.Version != db.Versions[id].Load() {
+					old.Add(1)
+				}
+			}
+			return nil
+		})
+		if old.Load() > 0 || armed.Load() < rounds*9/10 {
+			tb.Fatalf("%d old reads in %d rounds, of which %d began with a copy in L1", old.Load(), rounds, armed.Load())
+		}
+		return rig.Figures{"old-reads": float64(old.Load()), "rounds": rounds, "rounds/s": rounds / took.Seconds()}
+	})
+}
+
+func levelUp(db *rig.Database, id int) func(context.Context) error {
+	return func(context.Context) error {
+		db.Versions[id].Add(1)
+		return nil
+	}
+}
+
+// BenchmarkUpdate updates a key that 8 instances hold in L1. round-trips is the median time over
+// that of a PING; on loopback it includes the other instances' share of the same cores.
+func BenchmarkUpdate(b *testing.B) {
+	b.Run("mode=plain", func(b *testing.B) { update(b, false) })
+	b.Run("mode=strong", func(b *testing.B) { update(b, true) })
+}
+
+func update(b *testing.B, strong bool) {
+	server, db := rig.Redis(b), &rig.Database{Versions: make([]atomic.Int64, 1)}
+	cfg := rig.Config[string](db)
+	cfg.Strong = strong
+	fleet := make([]*cache, 8)
+	for i := range fleet {
+		fleet[i] = instance(b, server, cfg)
+	}
+	rig.Must(b, fleet[0].Delete(bg, key(0))) // the first write waits for a new roster to settle
+
+	var updates, pings []time.Duration
+	for b.Loop() {
+		updates = append(updates, rig.Timed(b, func() error { return fleet[0].Update(bg, key(0), levelUp(db, 0)) }))
+		for _, c := range fleet {
+			rig.Await(b, "the new value", func() bool {
+				p, err := c.Get(bg, key(0))
+				rig.Must(b, rig.Check(0, p, err))
+				current := p.Version == db.Versions[0].Load()
+				if strong && !current {
+					b.Fatal("an old read")
+				}
+				return current
+			})
+		}
+		pings = append(pings, rig.RoundTrip(b, server))
+	}
+	median, ping := rig.Quantile(updates, 0.5), rig.Quantile(pings, 0.5)
+	b.ReportMetric(0, "ns/op")
+	b.ReportMetric(rig.Us(median), "p50-us")
+	b.ReportMetric(rig.Us(rig.Quantile(updates, 0.99)), "p99-us")
+	b.ReportMetric(rig.Us(ping), "ping-us")
+	b.ReportMetric(float64(median)/float64(ping), "round-trips")
+}
