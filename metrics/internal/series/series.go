@@ -1,0 +1,64 @@
+// Package series names what is exported from tier's Stats, so that every exporter has the same list.
+package series
+
+import "github.com/tiercache/tiercache/tier"
+
+// Metric is a counter or gauge read from S.
+type Metric[S any] struct {
+	Name    string // as OpenTelemetry writes it
+	Help    string
+	Counter bool // it only grows; otherwise it is a gauge
+
+	// Either Value gives its one value, or BySource one for each source of answers.
+	Value    func(S) int64
+	BySource func(S) map[string]uint64
+}
+
+// Client lists the metrics of a client that uses Redis. A LocalOnly client has none: it would look
+// like an outage.
+var Client = []Metric[tier.ClientStats]{
+	{Name: "tiercache.redis.up", Help: "1 while Redis answers.",
+		Value: func(s tier.ClientStats) int64 { return flag(s.RedisUp) }},
+	{Name: "tiercache.bus.up", Help: "1 while invalidations are heard, so that L1 is trusted.",
+		Value: func(s tier.ClientStats) int64 { return flag(s.BusUp) }},
+	{Name: "tiercache.invalidations.deferred", Help: "Invalidations waiting for Redis.",
+		Value: func(s tier.ClientStats) int64 { return int64(s.Deferred) }},
+}
+
+// Cache lists the metrics of each cache, apart from the loads' number and duration, which each
+// exporter has its own form for.
+var Cache = []Metric[tier.Stats]{
+	{Name: "tiercache.reads", Help: "Reads, by who answered.", Counter: true,
+		BySource: func(s tier.Stats) map[string]uint64 {
+			return map[string]uint64{"l1": s.L1Hits, "l2": s.L2Hits, "loader": s.Misses, "filter": s.FilterRejections}
+		}},
+	counter("stale_answers", "Hits, of either tier, that were stale.", func(s tier.Stats) uint64 { return s.StaleAnswers }),
+	counter("fallbacks", "Calls of Fallback.", func(s tier.Stats) uint64 { return s.Fallbacks }),
+	counter("load.errors", "Loader calls that failed, panicked or timed out.", func(s tier.Stats) uint64 { return s.LoadErrors }),
+	counter("load.shed", "Loads refused by MaxLoads or LoadRate.", func(s tier.Stats) uint64 { return s.ShedLoads }),
+	counter("invalidations.sent", "Keys written here, and Clears.", func(s tier.Stats) uint64 { return s.InvalidationsSent }),
+	counter("invalidations.heard", "Keys written by other instances, and their Clears.", func(s tier.Stats) uint64 { return s.InvalidationsHeard }),
+	counter("l1.evictions", "Entries removed from L1 to make room.", func(s tier.Stats) uint64 { return s.L1Evictions }),
+	gauge("l1.entries", "Entries in L1, expired ones included.", func(s tier.Stats) int64 { return int64(s.L1Entries) }),
+	gauge("l1.bytes", "What L1 counts against L1Bytes; 0 without that setting.", func(s tier.Stats) int64 { return s.L1Bytes }),
+	gauge("filter.ready", "1 while the Filter is built and rejecting keys.", func(s tier.Stats) int64 { return flag(s.FilterReady) }),
+	gauge("filter.keys", "About how many keys the Filter holds.", func(s tier.Stats) int64 { return s.FilterKeys }),
+	gauge("filter.over_capacity", "1 while the Filter holds more than its Capacity.", func(s tier.Stats) int64 { return flag(s.FilterOverCapacity) }),
+}
+
+func counter(name, help string, read func(tier.Stats) uint64) Metric[tier.Stats] {
+	m := gauge(name, help, func(s tier.Stats) int64 { return int64(read(s)) })
+	m.Counter = true
+	return m
+}
+
+func gauge(name, help string, read func(tier.Stats) int64) Metric[tier.Stats] {
+	return Metric[tier.Stats]{Name: "tiercache." + name, Help: help, Value: read}
+}
+
+func flag(on bool) int64 {
+	if on {
+		return 1
+	}
+	return 0
+}

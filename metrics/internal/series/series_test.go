@@ -1,0 +1,66 @@
+package series_test
+
+import (
+	"reflect"
+	"testing"
+
+	. "github.com/onsi/ginkgo/v2"
+	. "github.com/onsi/gomega"
+
+	"github.com/tiercache/tiercache/metrics/internal/series"
+)
+
+func TestSeries(t *testing.T) {
+	RegisterFailHandler(Fail)
+	RunSpecs(t, "series")
+}
+
+// moved sets each field of S in turn, and returns the metrics that show it.
+func moved[S any](metrics []series.Metric[S]) map[string]string {
+	names := map[string]string{}
+	for field := range reflect.TypeFor[S]().Fields() {
+		var stats S
+		switch v := reflect.ValueOf(&stats).Elem().FieldByIndex(field.Index); {
+		case v.CanInt():
+			v.SetInt(1)
+		case v.CanUint():
+			v.SetUint(1)
+		case v.Kind() == reflect.Bool:
+			v.SetBool(true)
+		}
+		names[field.Name] = ""
+		for _, m := range metrics {
+			if m.BySource != nil {
+				for source, n := range m.BySource(stats) {
+					if n == 1 {
+						names[field.Name] += m.Name + "/" + source
+					}
+				}
+			} else if m.Value(stats) == 1 {
+				names[field.Name] += m.Name
+			}
+		}
+	}
+	return names
+}
+
+var _ = Describe("the list of metrics", func() {
+	It("shows each field of Stats under its own name", func() {
+		Expect(moved(series.Cache)).To(Equal(map[string]string{
+			"L1Hits": "tiercache.reads/l1", "L2Hits": "tiercache.reads/l2", "Misses": "tiercache.reads/loader",
+			"FilterRejections": "tiercache.reads/filter", "StaleAnswers": "tiercache.stale_answers", "Fallbacks": "tiercache.fallbacks",
+			"LoadErrors": "tiercache.load.errors", "ShedLoads": "tiercache.load.shed",
+			"InvalidationsSent": "tiercache.invalidations.sent", "InvalidationsHeard": "tiercache.invalidations.heard",
+			"L1Entries": "tiercache.l1.entries", "L1Bytes": "tiercache.l1.bytes", "L1Evictions": "tiercache.l1.evictions",
+			"FilterReady": "tiercache.filter.ready", "FilterKeys": "tiercache.filter.keys", "FilterOverCapacity": "tiercache.filter.over_capacity",
+			"Loads": "", "LoadTime": "", "LoadLatency": "", // left to the exporters
+		}))
+	})
+
+	It("shows each field of ClientStats under its own name", func() {
+		Expect(moved(series.Client)).To(Equal(map[string]string{
+			"RedisUp": "tiercache.redis.up", "BusUp": "tiercache.bus.up", "Deferred": "tiercache.invalidations.deferred",
+			"LocalOnly": "", "Caches": "",
+		}))
+	})
+})
