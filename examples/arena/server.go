@@ -1,0 +1,91 @@
+package main
+
+// This file is the part to copy: all of the game's use of the cache. The others stage the demo.
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/tiercache/tiercache/tier"
+)
+
+// Player is a row of the database. Any struct with exported fields can be cached.
+type Player struct {
+	ID    int64
+	Name  string
+	Level int
+}
+
+// server is one instance of the game server. In production each is a process.
+type server struct {
+	db      *database
+	client  *tier.Client
+	players *tier.Cache[int64, Player]
+	wallets *tier.Cache[int64, int]
+	leaders *tier.Cache[int, []Player]
+}
+
+// newServer makes a cache for each kind of value. Closing the client closes them.
+func newServer(client *tier.Client, db *database) (*server, error) {
+	players, playersErr := tier.New(client, tier.Config[int64, Player]{
+		Name:  "player",
+		Load:  db.player,
+		L1TTL: time.Minute,
+		L2TTL: time.Hour,
+		// Made-up ids stop here. After an INSERT, announce the new id with Delete or Update.
+		Filter: &tier.Filter[int64]{Keys: db.playerIDs, Capacity: 10_000},
+	})
+	wallets, walletsErr := tier.New(client, tier.Config[int64, int]{
+		Name:   "wallet",
+		Load:   db.gold,
+		L1TTL:  time.Minute,
+		L2TTL:  time.Hour,
+		Strong: true, // once a write returns, no instance shows the old balance
+	})
+	leaders, leadersErr := tier.New(client, tier.Config[int, []Player]{
+		Name:  "leaders",
+		Load:  db.leaders,
+		L1TTL: time.Second, // then it is stale: still served, while one instance reloads it
+		L2TTL: time.Minute,
+	})
+	return &server{db, client, players, wallets, leaders}, errors.Join(playersErr, walletsErr, leadersErr)
+}
+
+// The reads use Lookup because the demo shows who answered. Get returns the value alone.
+
+func (s *server) player(ctx context.Context, id int64) (tier.Result[Player], error) {
+	return s.players.Lookup(ctx, id)
+}
+
+func (s *server) gold(ctx context.Context, id int64) (tier.Result[int], error) {
+	return s.wallets.Lookup(ctx, id)
+}
+
+func (s *server) topThree(ctx context.Context) (tier.Result[[]Player], error) {
+	return s.leaders.Lookup(ctx, 3)
+}
+
+// The writes change the database inside Update, which then invalidates the key on every instance.
+
+func (s *server) levelUp(ctx context.Context, id int64) error {
+	return written(s.players.Update(ctx, id, func(ctx context.Context) error {
+		return s.db.levelUp(ctx, id)
+	}))
+}
+
+// spend leaves it to the database, not the cache, to decide whether there is enough gold.
+func (s *server) spend(ctx context.Context, id int64, gold int) error {
+	return written(s.wallets.Update(ctx, id, func(ctx context.Context) error {
+		return s.db.spend(ctx, id, gold)
+	}))
+}
+
+// written treats ErrDeferred as success: the row has changed, so the write must not be repeated, and
+// the other instances will hear of it when Redis is back.
+func written(err error) error {
+	if errors.Is(err, tier.ErrDeferred) {
+		return nil
+	}
+	return err
+}
