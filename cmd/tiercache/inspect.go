@@ -1,0 +1,192 @@
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/tiercache/tiercache/internal/clock"
+	"github.com/tiercache/tiercache/internal/fleet"
+	"github.com/tiercache/tiercache/internal/keys"
+	"github.com/tiercache/tiercache/internal/values"
+	"github.com/tiercache/tiercache/l2"
+)
+
+func (a *app) inspectCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "inspect CACHE KEY",
+		Short: "Show what Redis holds for a key",
+		Long: `Show what Redis holds for a key. It does not see the instances' L1 copies.
+
+These states are served, and exit with 0:
+  fresh      a value
+  stale      a value that the next read will refresh
+  not-found  the loader found no such row
+These exit with 1:
+  locked     an Update is under way
+  loading    an instance holds the lease, and has no value yet
+  void       a Clear, a tag's deletion or a loss of data has invalidated the entry
+  expired    the entry is past its end
+  absent     no entry, or bytes that are not one`,
+		Example: "  tiercache inspect player 7\n  tiercache inspect inventory eu:7 --json   # the fields of a struct key, joined with ':'",
+		Args:    arguments(2, 2),
+		RunE:    a.connected(a.inspect),
+	}
+}
+
+func (a *app) inspect(ctx context.Context, c *connection, args []string) error {
+	spec, err := c.cache(ctx, args[0])
+	if err != nil {
+		return err
+	}
+	text, err := keys.Normalize(spec.Keys, args[1])
+	if err != nil {
+		return misuse("%v", err)
+	}
+	if err := c.join(ctx); err != nil {
+		return err
+	}
+	cache := c.node.Writer(spec)
+	entry, err := c.node.Store.Read(cache.Key(text)).Entry()
+	if err != nil {
+		return unavailable(err)
+	}
+	found := examine(cache, text, entry, c.node.Store.Clock.Remote(clock.Now()))
+	if err := a.print(found); err != nil {
+		return err
+	}
+	if !slices.Contains([]string{"fresh", "stale", "not-found"}, found.State) {
+		return errNo
+	}
+	return nil
+}
+
+// inspection is a key's state. Its times are what is left of each, on Redis's clock.
+type inspection struct {
+	Cache    string        `json:"cache"`
+	Key      string        `json:"key"`
+	RedisKey string        `json:"redis_key"`
+	State    string        `json:"state"`
+	Lease    millis        `json:"lease_ms,omitempty"`
+	Lock     millis        `json:"lock_ms,omitempty"`
+	Retry    millis        `json:"retry_ms,omitempty"`
+	Marker   millis        `json:"replica_lag_ms,omitempty"`
+	Entry    *storedRecord `json:"entry,omitempty"`
+}
+
+type storedRecord struct {
+	VoidedBy   string          `json:"voided_by,omitempty"`
+	VoidedTags []string        `json:"voided_tags,omitempty"`
+	Age        millis          `json:"age_ms"`
+	FreshFor   *millis         `json:"fresh_for_ms"` // nil: never stale
+	TimeLeft   *millis         `json:"time_left_ms"` // nil: no end
+	Size       int             `json:"size"`
+	Tags       []string        `json:"tags,omitempty"`
+	Codec      string          `json:"codec,omitempty"`
+	Value      json.RawMessage `json:"value,omitempty"`
+}
+
+type millis int64
+
+// between rounds up, so that only a time that has come is zero.
+func between(from, to l2.Time) millis { return millis(max(to-from+999, 0) / 1000) }
+
+func until(now, end l2.Time) *millis {
+	if end == 0 {
+		return nil
+	}
+	return new(between(now, end))
+}
+
+func (m millis) String() string { return (time.Duration(m) * time.Millisecond).String() }
+
+func (m *millis) over() bool { return m != nil && *m == 0 }
+
+func examine(cache *fleet.Cache, text string, entry l2.Entry, now l2.Time) inspection {
+	guard := entry.Guard()
+	found := inspection{
+		Cache: cache.Name, Key: text, RedisKey: cache.Key(text),
+		Lease: between(now, guard.Lease), Lock: between(now, guard.Lock), Retry: between(now, guard.Rest), Marker: between(now, guard.Marker),
+	}
+	record, sound := entry.Record()
+	if sound {
+		found.Entry = describeRecord(cache, &record, now)
+	}
+	switch e := found.Entry; {
+	case found.Lock > 0:
+		found.State = "locked"
+	case e == nil && found.Lease > 0:
+		found.State = "loading"
+	case e == nil:
+		found.State = "absent"
+	case e.VoidedBy != "":
+		found.State = "void"
+	case e.TimeLeft.over():
+		found.State = "expired"
+	case record.NotFound:
+		found.State = "not-found"
+	case e.FreshFor.over():
+		found.State = "stale"
+	default:
+		found.State = "fresh"
+	}
+	return found
+}
+
+func describeRecord(cache *fleet.Cache, r *l2.Record, now l2.Time) *storedRecord {
+	e := &storedRecord{
+		Age: between(r.LoadedAt, now), FreshFor: until(now, r.StaleAt), TimeLeft: until(now, r.ExpiresAt),
+		Size: len(r.Payload), Tags: r.Tags,
+	}
+	if !r.NotFound {
+		e.Codec = cache.Codec
+		e.Value, _ = values.ToJSON(cache.Codec, r.Payload)
+	}
+	switch {
+	case r.Stamp.Epoch != cache.Terms().Stamp.Epoch:
+		e.VoidedBy = "epoch"
+	case !cache.Accepts(r.Stamp, nil):
+		e.VoidedBy = "clear"
+	case !cache.Accepts(r.Stamp, r.Tags):
+		e.VoidedBy = "tags"
+		e.VoidedTags = slices.DeleteFunc(slices.Clone(r.Tags), func(tag string) bool { return cache.Accepts(r.Stamp, []string{tag}) })
+	}
+	return e
+}
+
+func (i inspection) String() string {
+	var lines []string
+	row := func(shown bool, name string, value ...any) {
+		if shown {
+			lines = append(lines, fmt.Sprintf("%-12s%s", name, fmt.Sprint(value...)))
+		}
+	}
+	row(true, "key", words(i.RedisKey))
+	row(true, "state", i.State)
+	row(i.Lock > 0, "lock", "held by an Update; ends in ", i.Lock, " unless renewed")
+	row(i.Lease > 0, "lease", "held by a load; ends in ", i.Lease, " unless renewed")
+	row(i.Lease == 0, "lease", "none")
+	row(i.Retry > 0, "refresh", "failed; the next may begin in ", i.Retry)
+	row(i.Marker > 0, "replica lag", "what is loaded now expires in ", i.Marker)
+	if e := i.Entry; e != nil {
+		row(e.VoidedBy == "epoch", "voided by", "a new epoch, begun when Redis lost data")
+		row(e.VoidedBy == "clear", "voided by", "a Clear")
+		row(e.VoidedBy == "tags", "voided by", "the deletion of ", words(e.VoidedTags...))
+		row(true, "age", e.Age)
+		row(e.FreshFor != nil && e.VoidedBy == "", "fresh for", e.FreshFor)
+		row(e.TimeLeft != nil, "time left", e.TimeLeft)
+		row(e.TimeLeft == nil, "time left", "no end")
+		row(true, "size", count(e.Size, "byte"))
+		row(len(e.Tags) > 0, "tags", words(e.Tags...))
+		if e.Value != nil {
+			row(true, "value", asJSON(e.Value))
+		}
+		row(e.Value == nil && e.Codec != "", "value", "cannot be shown as JSON; the codec is ", words(e.Codec))
+	}
+	return strings.Join(lines, "\n")
+}

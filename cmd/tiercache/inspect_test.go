@@ -1,0 +1,135 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	. "github.com/onsi/ginkgo/v2"
+	. "github.com/onsi/gomega"
+
+	"github.com/tiercache/tiercache/codec"
+	"github.com/tiercache/tiercache/internal/testenv"
+	"github.com/tiercache/tiercache/tier"
+)
+
+// inspect returns the state of player 7.
+func (w *world) inspect(code int) inspection {
+	GinkgoHelper()
+	result := w.run("inspect", "player", "7", "--json")
+	Expect(result).To(HaveField("Code", code))
+	return decode[inspection](result.Out)
+}
+
+type privateCodec struct{ codec.Codec }
+
+func (privateCodec) Name() string { return "private" }
+
+var _ = Describe("inspect", func() {
+	onEachTopology(func(w *world) {
+		It("shows a fresh value with its age, time left, size and tags", func() {
+			start := time.Now()
+			must(w.players().Get(ctx, 7))
+			found := w.inspect(0)
+			slack := time.Since(start).Milliseconds() + 2
+
+			Expect(found.State).To(Equal("fresh"))
+			Expect(found.Entry.Value).To(MatchJSON(`{"Name": "7", "Gold": 100}`))
+			Expect(found.Entry.Tags).To(Equal([]string{"all", "of:7"}))
+			Expect(found.Entry.Size).To(BeNumerically(">", len("NameGold")))
+			Expect(found.Entry.Age).To(BeNumerically("<=", slack))
+			Expect(*found.Entry.FreshFor).To(BeNumerically("~", time.Hour.Milliseconds(), slack))
+			Expect(*found.Entry.TimeLeft).To(BeNumerically("~", 2*time.Hour.Milliseconds(), slack))
+		})
+
+		It("shows what has voided an entry that is still in Redis", func() {
+			server := w.instance()
+			players := cacheOf[int64](w, server.Client, "player")
+			must(players.Get(ctx, 7))
+			Expect(server.DeleteTags(ctx, "of:7", "of:8")).To(Succeed())
+			Expect(w.inspect(exitNo)).To(And(HaveField("State", "void"), HaveField("Entry.VoidedTags", []string{"of:7"})))
+
+			must(players.Get(ctx, 7))
+			Expect(w.inspect(0).State).To(Equal("fresh"))
+			Expect(players.Clear(ctx)).To(Succeed())
+			Expect(w.inspect(exitNo)).To(And(HaveField("State", "void"), HaveField("Entry.VoidedBy", "clear")))
+
+			must(players.Get(ctx, 7))
+			must(w.redis.Client.Del(ctx, w.prefix+":#control").Result())
+			Expect(w.inspect(exitNo)).To(And(HaveField("State", "void"), HaveField("Entry.VoidedBy", "epoch")))
+		})
+	})
+
+	Context("in other states", func() {
+		w := on(testenv.Standalone)
+
+		It("reads the key as people type it, and prints rows", func() {
+			must(w.players(func(c *playerConfig) { c.L2TTL = tier.Forever }).Get(ctx, 7))
+			Expect(w.run("inspect", "player", " 007").Out).To(MatchRegexp(`^key +` + w.prefix + `:player:7
+state +fresh
+lease +none
+age +\S+s
+fresh for +\S+s
+time left +no end
+size +\d+ bytes
+tags +all of:7
+value +\{.*"Gold":100.*\}
+$`))
+		})
+
+		It("shows a stale value, and the pause after its refresh has failed", func() {
+			players := w.players(func(c *playerConfig) {
+				c.L1TTL = 20 * time.Millisecond
+				c.Load = func(context.Context, int64) (player, error) { return player{}, errors.New("the database is down") }
+			})
+			Expect(players.Set(ctx, 7, player{Gold: 1})).To(Succeed())
+			Eventually(func() inspection {
+				_, _ = players.Get(ctx, 7)
+				return w.inspect(0)
+			}).Should(And(HaveField("State", "stale"), HaveField("Retry", BeNumerically(">", 0))))
+		})
+
+		It("tells a cached not-found from an absent key and from foreign bytes", func() {
+			players := w.players(func(c *playerConfig) {
+				c.NotFoundTTL = time.Hour
+				c.Load = func(context.Context, int64) (player, error) { return player{}, tier.ErrNotFound }
+			})
+			Expect(w.inspect(exitNo).State).To(Equal("absent"))
+			Expect(w.redis.Client.Set(ctx, w.prefix+":player:7", "foreign", 0).Err()).To(Succeed())
+			Expect(w.inspect(exitNo).State).To(Equal("absent"))
+			Expect(players.Get(ctx, 7)).Error().To(MatchError(tier.ErrNotFound))
+			Expect(w.inspect(0)).To(And(HaveField("State", "not-found"), HaveField("Entry.Value", BeNil())))
+		})
+
+		It("shows a load's lease and an Update's lock", func() {
+			during := make(chan outcome, 1)
+			look := func() { during <- w.run("inspect", "player", "7") }
+			players := w.players(func(c *playerConfig) {
+				c.LoadTimeout = time.Minute
+				c.Load = func(context.Context, int64) (player, error) { look(); return player{}, nil }
+			})
+			must(players.Get(ctx, 7))
+			Expect(<-during).To(And(HaveField("Code", exitNo), HaveField("Out", MatchRegexp(`state +loading\nlease +held`))))
+			Expect(players.Update(ctx, 7, func(context.Context) error { look(); return nil })).To(Succeed())
+			Expect(<-during).To(And(HaveField("Code", exitNo), HaveField("Out", MatchRegexp(`state +locked\nlock +held`))))
+		})
+
+		It("says when the codec cannot be shown as JSON", func() {
+			must(w.players(func(c *playerConfig) { c.Codec = privateCodec{codec.JSON()} }).Get(ctx, 7))
+			Expect(w.run("inspect", "player", "7").Out).To(ContainSubstring("cannot be shown as JSON; the codec is private"))
+		})
+
+		It("escapes keys, tags and values, and keeps their JSON exact", func() {
+			const key = "a\x1b[2J\u009b\u202e\U000e0041\n龙"
+			must(cacheOf[string](w, w.instance().Client, "name").Get(ctx, key))
+			text, data := w.run("inspect", "name", key), w.run("inspect", "name", key, "--json")
+			for _, result := range []outcome{text, data} {
+				Expect(result.Out).To(ContainSubstring("龙"))
+				Expect(result.Out).NotTo(MatchRegexp("[\x1b\u009b\u202e\U000e0041]|\n龙"))
+			}
+			found := decode[inspection](data.Out)
+			Expect(found.Key).To(Equal(key))
+			Expect(decode[player](string(found.Entry.Value)).Name).To(Equal(key))
+		})
+	})
+})

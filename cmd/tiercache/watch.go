@@ -1,0 +1,224 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+	"github.com/spf13/cobra"
+
+	"github.com/tiercache/tiercache/internal/fleet"
+	"github.com/tiercache/tiercache/invalidation"
+	"github.com/tiercache/tiercache/l2"
+)
+
+const (
+	echoEvery = time.Second
+	// maxBacklog is how many events may wait for a slow reader of the output.
+	maxBacklog = 16384
+)
+
+func (a *app) watchCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "watch [CACHE...]",
+		Short: "Print invalidations as they happen",
+		Long: `Print invalidations as they happen, until interrupted. Given caches, it leaves out the keys and clears of others.
+
+  listening  what is published from now on will be shown
+  keys       a Delete, Set or Update (which shows twice, at its lock and its unlock)
+  clear      a Clear
+  tags       a DeleteTags
+  all-tags   an instance that could not deliver its tag deletions has voided every tagged entry
+  epoch      Redis is new or has lost data, and every entry is void
+  lost       messages may have been lost here`,
+		RunE: a.connected(a.watch),
+	}
+}
+
+func (a *app) watch(ctx context.Context, c *connection, caches []string) error {
+	if _, err := c.caches(ctx); err != nil {
+		return err
+	}
+	w := &watcher{caches: map[string]bool{}, subscribed: make(chan error, 1), echoed: fleet.NewSignal(), ready: fleet.NewSignal()}
+	for _, name := range caches {
+		spec, err := c.cache(ctx, name)
+		if err != nil {
+			return err
+		}
+		w.caches[spec.Name] = true
+	}
+	ctx, stop := context.WithCancel(ctx)
+	inbox := c.store.Inbox(rand.Uint64())
+	bus := invalidation.Listen(c.client, w, c.store.Channel(), inbox)
+	defer bus.Close(ctx)
+	defer stop()
+	select {
+	case err := <-w.subscribed:
+		if err != nil {
+			return unavailable(err)
+		}
+	case <-time.After(c.timeout):
+		return unavailable(fmt.Errorf("no subscription within %v", c.timeout))
+	}
+	go w.keepEchoing(ctx, c, bus, inbox)
+
+	for running := true; running; {
+		running = w.ready.Wait(ctx, time.Hour)
+		for _, e := range w.take() {
+			if err := a.print(e); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// event is one line of the output.
+type event struct {
+	Time   time.Time `json:"time"`
+	Event  string    `json:"event"`
+	Origin string    `json:"origin,omitempty"` // the writing instance
+	Cache  string    `json:"cache,omitempty"`
+	Keys   []string  `json:"keys,omitempty"`
+	Tags   []string  `json:"tags,omitempty"`
+	Reason string    `json:"reason,omitempty"`
+}
+
+func (e event) String() string {
+	var detail string
+	switch e.Event {
+	case "keys", "clear":
+		detail = words(append([]string{e.Cache}, e.Keys...)...)
+	case "tags":
+		detail = words(e.Tags...)
+	case "epoch":
+		detail = "Redis is new or has lost data, and every entry is void"
+	case "lost":
+		detail = "messages may have been lost: " + printable(e.Reason)
+	}
+	if e.Origin != "" {
+		detail += "  (from " + e.Origin + ")"
+	}
+	return strings.TrimSpace(fmt.Sprintf("%s %-9s %s", e.Time.Format("15:04:05.000"), e.Event, detail))
+}
+
+// watcher turns what the bus delivers into events.
+type watcher struct {
+	caches        map[string]bool // empty: all
+	subscribed    chan error      // how the first attempt ended
+	echoed, ready fleet.Signal
+	listening     bool // only the bus's calls use it
+
+	mu      sync.Mutex
+	backlog []event
+}
+
+func (w *watcher) Subscribed() { w.setListening(nil) }
+
+func (w *watcher) Lost(err error) { w.setListening(err) }
+
+// setListening reports changes only, since the bus tries ten times a second while Redis is away.
+func (w *watcher) setListening(err error) {
+	select {
+	case w.subscribed <- err:
+	default:
+	}
+	switch {
+	case err == nil && !w.listening:
+		w.add(event{Event: "listening"})
+	case err != nil && w.listening:
+		w.add(event{Event: "lost", Reason: cause(err)})
+	}
+	w.listening = err == nil
+}
+
+func (w *watcher) Received(m *invalidation.Message) {
+	w.setListening(nil) // after a malformed message, no new subscription says so
+	origin := fmt.Sprintf("%016x", m.Origin)
+	switch m.Kind {
+	case invalidation.Keys, invalidation.Void:
+		if m.Request == 0 { // else it is a repeat, which asks for acknowledgements
+			w.heardWrite(m, origin)
+		}
+	case invalidation.NewEpoch:
+		w.add(event{Event: "epoch", Origin: origin})
+	case invalidation.Echo:
+		w.echoed.Raise()
+	case invalidation.Wake, invalidation.Ack:
+	default:
+		w.Lost(fmt.Errorf("a message of unknown kind %q: use a command as new as the library", m.Kind))
+	}
+}
+
+func (w *watcher) heardWrite(m *invalidation.Message, origin string) {
+	if m.Kind == invalidation.Keys {
+		w.add(event{Event: "keys", Origin: origin, Cache: m.Cache, Keys: m.Items})
+		return
+	}
+	var tags []string
+	for _, item := range m.Items {
+		if cache, ok := l2.Scope(item).Cache(); ok {
+			w.add(event{Event: "clear", Origin: origin, Cache: cache})
+		} else if tag, ok := l2.Scope(item).Tag(); ok {
+			tags = append(tags, tag)
+		} else if l2.Scope(item) == l2.AllTags {
+			w.add(event{Event: "all-tags", Origin: origin})
+		}
+	}
+	if len(tags) > 0 {
+		w.add(event{Event: "tags", Origin: origin, Tags: tags})
+	}
+}
+
+func (w *watcher) add(e event) {
+	if e.Cache != "" && len(w.caches) > 0 && !w.caches[e.Cache] {
+		return
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if len(w.backlog) == maxBacklog {
+		e = event{Event: "lost", Reason: "the output is read too slowly"}
+	}
+	if len(w.backlog) <= maxBacklog {
+		e.Time = time.Now()
+		w.backlog = append(w.backlog, e)
+	}
+	w.ready.Raise()
+}
+
+func (w *watcher) take() []event {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	events := w.backlog
+	w.backlog = nil
+	return events
+}
+
+// keepEchoing publishes to this process's own channel, as instances do: a subscription that is
+// silent, or is left on a deposed master, reports no error.
+func (w *watcher) keepEchoing(ctx context.Context, c *connection, bus *invalidation.Bus, inbox string) {
+	echo := (&invalidation.Message{Kind: invalidation.Echo}).Encode()
+	for fleet.Signal(nil).Wait(ctx, echoEvery) {
+		attempt, cancel := context.WithTimeout(ctx, c.timeout)
+		err := c.client.Publish(attempt, inbox, echo).Err()
+		if err == nil {
+			select {
+			case <-w.echoed:
+			case <-attempt.Done():
+				err = fmt.Errorf("no echo within %v", c.timeout)
+			}
+		}
+		cancel()
+		if redis.IsPermissionError(err) {
+			w.add(event{Event: "lost", Reason: "this user may not PUBLISH, so a silent subscription will go unnoticed"})
+			return
+		}
+		if err != nil {
+			bus.Resubscribe(err)
+		}
+	}
+}

@@ -1,0 +1,108 @@
+package main
+
+import (
+	"os"
+	"os/exec"
+	"strings"
+
+	. "github.com/onsi/ginkgo/v2"
+	. "github.com/onsi/gomega"
+	"github.com/onsi/gomega/gbytes"
+	"github.com/onsi/gomega/gexec"
+
+	"github.com/tiercache/tiercache/internal/testenv"
+	"github.com/tiercache/tiercache/invalidation"
+)
+
+var _ = Describe("watch", func() {
+	onEachTopology(func(w *world) {
+		It("prints keys, tags and clears, escaped", func() {
+			server := w.instance()
+			names := cacheOf[string](w, server.Client, "name")
+			out := w.watch()
+			Expect(names.Delete(ctx, "a b\x1b")).To(Succeed())
+			Eventually(out).Should(gbytes.Say(`^\d\d:\d\d:\d\d\.\d+ keys +name "a b\\x1b" +\(from [0-9a-f]{16}\)\n`))
+			Expect(server.DeleteTags(ctx, "guild:3", "\r")).To(Succeed())
+			Eventually(out).Should(gbytes.Say(`tags +guild:3 "\\r"`))
+			Expect(names.Clear(ctx)).To(Succeed())
+			Eventually(out).Should(gbytes.Say(`clear +name `))
+		})
+	})
+
+	Context("on one server", func() {
+		w := on(testenv.Standalone)
+		publish := func(payload []byte) {
+			Expect(w.redis.Client.Publish(ctx, w.prefix+":#bus:0", payload).Err()).To(Succeed())
+		}
+
+		It("leaves out other caches, wake-ups, and the repeats of a Strong write", func() {
+			strong := func(c *playerConfig) { c.Strong = true }
+			players, names := w.players(strong), cacheOf[string](w, w.instance().Client, "name")
+			w.players(strong)
+			out := w.watch("player", "--json")
+			Expect(names.Delete(ctx, "a")).To(Succeed())
+			publish((&invalidation.Message{Kind: invalidation.Wake, Cache: "player", Items: []string{"6"}}).Encode())
+			Expect(players.Delete(ctx, 7)).To(Succeed())
+			Expect(players.Clear(ctx)).To(Succeed())
+			publish((&invalidation.Message{Kind: invalidation.NewEpoch}).Encode())
+			Eventually(out).Should(gbytes.Say(`"epoch".*\n`))
+
+			var seen []string
+			for line := range strings.Lines(string(out.Contents())) {
+				e := decode[event](line)
+				seen = append(seen, strings.TrimSpace(e.Event+" "+e.Cache+" "+strings.Join(e.Keys, ",")))
+			}
+			Expect(seen).To(Equal([]string{"listening", "keys player 7", "clear player", "epoch"}))
+		})
+
+		It("says that a message which it cannot read was lost", func() {
+			w.players()
+			out := w.watch()
+			publish([]byte("noise"))
+			Eventually(out).Should(gbytes.Say(`lost +messages may have been lost: malformed.*\n.*listening`))
+		})
+
+		It("fails if it may not subscribe", func() {
+			w.players()
+			w.asUser("~*", "+@all")
+			Expect(w.run("watch")).To(failsWith(exitUnavailable, "NOPERM", "doctor"))
+		})
+
+		It("runs as a process that reads its environment and ends cleanly on a signal", func() {
+			w.players()
+			cmd := exec.Command(os.Args[0], "watch")
+			cmd.Env = append(os.Environ(), asCommand+"=1", "TIERCACHE_REDIS="+w.url, "TIERCACHE_PREFIX="+w.prefix)
+			process := must(gexec.Start(cmd, GinkgoWriter, GinkgoWriter))
+			DeferCleanup(func() { process.Kill() })
+			Eventually(process).Should(gbytes.Say("listening"))
+			Eventually(process.Interrupt()).Should(gexec.Exit(0))
+		})
+	})
+
+	It("says when its subscription breaks or falls silent, and carries on", func() {
+		w := ownWorld()
+		players := w.players()
+		out := w.watch("--timeout", "2s")
+		Expect(w.redis.OnMasters("CLIENT", "KILL", "TYPE", "pubsub")).To(Succeed())
+		Eventually(out).Should(gbytes.Say(`lost +messages may have been lost.*\n.*listening`))
+
+		server := w.redis.Masters()[0]
+		Expect(server.Pause()).To(Succeed())
+		Eventually(out).Should(gbytes.Say(`lost +messages may have been lost`))
+		Expect(server.Resume()).To(Succeed())
+		Eventually(func() *gbytes.Buffer {
+			_ = players.Delete(ctx, 7) // deferred until the instance has recovered too
+			return out
+		}).Should(gbytes.Say(`listening\n(?s:.*)keys +player 7`))
+	})
+
+	It("drops events for a reader that has stopped, and marks the gap", func() {
+		w := &watcher{listening: true}
+		for range 2 * maxBacklog {
+			w.Received(&invalidation.Message{Kind: invalidation.Keys, Cache: "player", Items: []string{"7"}})
+		}
+		events := w.take()
+		Expect(events).To(HaveLen(maxBacklog + 1))
+		Expect(events[maxBacklog].Event).To(Equal("lost"))
+	})
+})
