@@ -108,7 +108,8 @@ func (c *Client) DeleteTags(ctx context.Context, tags ...string) error {
 }
 
 // Close closes every cache, letting loads and writes finish until ctx ends. It then tries to deliver
-// the deferred invalidations, and returns ErrDeferred if it cannot. The Redis client stays open.
+// the deferred invalidations, for 3 s if Redis is away, and returns ErrDeferred if it cannot. The
+// Redis client stays open.
 func (c *Client) Close(ctx context.Context) error {
 	return c.closer.do(ctx, func() error {
 		c.mu.Lock()

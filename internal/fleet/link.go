@@ -166,6 +166,9 @@ func (n *Node) setRedis(err error) {
 		}
 		if l.deafSince = clock.Now(); !l.hearing {
 			l.since = l.deafSince
+			if l.err != nil { // the subscription may have died with Redis, and this beat's echo is due
+				l.since = l.since.Add(beatEvery - echoLimit)
+			}
 		}
 		defer n.backlog.reregister()
 	}

@@ -15,6 +15,8 @@ import (
 const (
 	replayEvery   = 50 * time.Millisecond
 	registerEvery = 10 * time.Second // since Redis may evict the descriptions
+	// flushLimit is as long as recovery takes: go-redis repeats an old dial error for up to a second.
+	flushLimit = 3 * time.Second
 )
 
 // keepHouse replays the backlog and keeps the caches registered.
@@ -63,21 +65,24 @@ func (n *Node) replay(ctx context.Context) error {
 	}
 }
 
-// flush makes one last attempt at the backlog.
+// flush keeps at the backlog until it is empty, ctx ends, or it has failed for flushLimit.
 func (n *Node) flush(ctx context.Context) error {
-	if n.backlog.size.Load() == 0 {
-		return nil
-	}
-	err := n.Sync(ctx)
-	for err == nil {
-		if err = n.replay(ctx); n.backlog.size.Load() == 0 {
-			return nil
+	var cause error
+	for giveUp := clock.Now().Add(flushLimit); n.backlog.size.Load() > 0; {
+		err := n.Sync(ctx)
+		if err == nil {
+			err = n.replay(ctx)
 		}
-		if err == nil && !sleep(ctx, replayEvery) { // for the deadline of an unconfirmed Set
-			err = ctx.Err()
+		if err == nil { // what is left waits for the deadline of an unconfirmed Set
+			giveUp = clock.Now().Add(flushLimit)
+		} else if ctx.Err() == nil {
+			cause = err
+		}
+		if left := n.backlog.size.Load(); left > 0 && (clock.Now() > giveUp || !sleep(ctx, replayEvery)) {
+			return fmt.Errorf("%w: %d never reached Redis: %w", ErrDeferred, left, cmp.Or(cause, ctx.Err(), err))
 		}
 	}
-	return fmt.Errorf("%w: %d never reached Redis: %w", ErrDeferred, n.backlog.size.Load(), err)
+	return nil
 }
 
 const (
