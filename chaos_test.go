@@ -59,11 +59,11 @@ func chaosSettings() (soak time.Duration, seed uint64) {
 	return soak, seed
 }
 
-// startTraffic runs three callers on each instance until stop is called.
+// startTraffic runs five callers on each instance until stop is called.
 func (f *chaosFleet) startTraffic(seed, storm uint64) (stop func()) {
 	done := make(chan struct{})
 	var callers sync.WaitGroup
-	for n := range 3 * len(f.instances) {
+	for n := range 5 * len(f.instances) {
 		dice := rand.New(rand.NewPCG(seed, storm<<8|uint64(n)))
 		callers.Go(func() {
 			defer GinkgoRecover()
