@@ -57,6 +57,9 @@ func New(cfg Config) (*Store, error) {
 		if o := c.Options(); o.ReadOnly || o.RouteByLatency || o.RouteRandomly {
 			return nil, errors.New("replica reads can return invalidated values: turn off ReadOnly, RouteByLatency and RouteRandomly in the Redis client")
 		}
+		if c.Options().ClusterSlots != nil {
+			return nil, errors.New("a ClusterClient with its own ClusterSlots is not on a Redis Cluster, and loses invalidations: for Sentinel use NewFailoverClient, not NewFailoverClusterClient")
+		}
 		s.cluster = c
 	case *redis.Ring:
 		return nil, errors.New("a redis.Ring loses invalidations between its shards: use Redis Cluster to scale out")
