@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/tiercache/tiercache/internal/clock"
 	"github.com/tiercache/tiercache/l2"
 )
 
@@ -47,6 +48,12 @@ var errNeverSent = errors.New("the lock was not taken")
 
 func (l *Lock) take(ctx context.Context) error {
 	c := l.cache
+	// A writer that cannot hear acknowledgements would hold every reader of the key up for nothing.
+	for giveUp := clock.Now().Add(echoLimit); c.Strong && c.node.Ledger.Mode() == Deaf; {
+		if clock.Now() > giveUp || !sleep(ctx, deafPollEvery) {
+			return fmt.Errorf("%w: %w", errNeverSent, errNoEcho)
+		}
+	}
 	if err := c.announce(ctx, l.text); err != nil {
 		return fmt.Errorf("%w: %w", errNeverSent, err)
 	}
