@@ -75,7 +75,7 @@ func (c *connection) hello(ctx context.Context, server redis.UniversalClient) (m
 	switch err := server.Process(ctx, cmd); {
 	case errors.Is(err, context.DeadlineExceeded):
 		return nil, fmt.Errorf("no reply within %v", c.timeout)
-	case redis.HasErrorPrefix(err, "unknown command"):
+	case redis.HasErrorPrefix(err, "unknown command"), redis.HasErrorPrefix(err, "wrong number of arguments"):
 		return nil, server.Ping(ctx).Err()
 	case err != nil:
 		return nil, err
