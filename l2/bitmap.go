@@ -13,7 +13,7 @@ import (
 
 const (
 	bitmapHeaderSize = 128
-	mergeChunk       = 32 << 10 // small enough that no step stalls Redis
+	mergeChunk       = 8 << 10 // small enough that no step stalls Redis
 	probesPerCall    = 250
 )
 
@@ -104,7 +104,7 @@ type Build struct {
 func (s *Store) StartBuild(ctx context.Context, old *Bitmap, shape bloom.Shape, stamp Stamp) (*Build, error) {
 	b := &Build{store: s, key: old.key, token: NewToken()}
 	header := fmt.Sprintf("B%s%016d%016d%016d%016d%016d%016d", b.token, shape.Bits, shape.Hashes, stamp.Epoch, stamp.Counter, 0, 0)
-	_, err := b.step(ctx, "claim", string(old.token), fmt.Sprintf("%-*s", bitmapHeaderSize, header), shape.Bytes())
+	err := b.step(ctx, "claim", string(old.token), fmt.Sprintf("%-*s", bitmapHeaderSize, header), shape.Bytes())
 	if errors.Is(err, ErrBuildLost) {
 		return nil, nil
 	}
@@ -114,50 +114,37 @@ func (s *Store) StartBuild(ctx context.Context, old *Bitmap, shape bloom.Shape, 
 	return b, nil
 }
 
-func (b *Build) step(ctx context.Context, op string, args ...any) (found string, err error) {
+func (b *Build) step(ctx context.Context, op string, args ...any) error {
 	c := buildScript.call([]string{b.key}, append([]any{op, string(b.token)}, args...)...)
 	if err := b.store.pipe.do(ctx, c); err != nil {
-		return "", err
+		return err
 	}
 	if c.reply().int(0) == 0 {
-		return "", ErrBuildLost
+		return ErrBuildLost
 	}
-	return c.reply().text(1), nil
+	return nil
 }
 
 // Renew keeps the build alive.
 func (b *Build) Renew(ctx context.Context) error {
-	_, err := b.step(ctx, "renew")
-	return err
+	return b.step(ctx, "renew")
 }
 
 // Finish merges the bits with the keys announced meanwhile, and puts the bitmap in use.
 func (b *Build) Finish(ctx context.Context, bits []byte, keys int64, life time.Duration) error {
 	offset := 0
 	for chunk := range slices.Chunk(bits, mergeChunk) {
-		for expected := make([]byte, len(chunk)); ; {
-			merged := slices.Clone(chunk)
-			for i, announced := range expected {
-				merged[i] |= announced
-			}
-			found, err := b.step(ctx, "merge", offset, expected, merged)
-			if err != nil {
-				return err
-			}
-			if found == "" {
-				break
-			}
-			copy(expected, found)
+		if err := b.step(ctx, "merge", offset, chunk); err != nil {
+			return err
 		}
 		offset += len(chunk)
 	}
-	_, err := b.step(ctx, "finish", keys, life.Milliseconds())
-	return err
+	return b.step(ctx, "finish", keys, life.Milliseconds())
 }
 
 // Abandon removes the unfinished bitmap, so that another instance need not wait.
 func (b *Build) Abandon(ctx context.Context) {
-	_, _ = b.step(ctx, "drop") // it expires anyway
+	_ = b.step(ctx, "drop") // it expires anyway
 }
 
 // Retire removes a bitmap, unless it has been replaced.

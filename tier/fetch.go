@@ -64,11 +64,7 @@ func (c *Cache[K, V]) outdated(f *flight[K, V], a answer[V], since fleet.Seq, la
 	if a.item != nil && late && f.overtaken {
 		return true
 	}
-	if a.item == nil || a.item.tags == nil || since <= f.seq {
-		return false
-	}
-	standing, _ := c.fleet.Judge(f.seq, *a.item.tags)
-	return standing == fleet.Void
+	return a.item != nil && since > f.seq && c.voided(f, a.item)
 }
 
 // lead advances new flights for a caller. Reading Redis is done on the caller's goroutine, which

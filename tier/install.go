@@ -1,5 +1,7 @@
 package tier
 
+import "github.com/tiercache/tiercache/internal/fleet"
+
 // Every change to L1 is made here, under the key's shard lock.
 
 // install puts a flight's value in L1, unless the flight was invalidated.
@@ -9,10 +11,23 @@ func (c *Cache[K, V]) install(f *flight[K, V], e *entry[K, V]) {
 	if !f.registered() {
 		return
 	}
+	if c.voided(f, &e.Item) {
+		c.retryPin(f.shard.pins[f.key])
+		return
+	}
 	if f.purpose == forRefresh { // a read that is still under way may hold the stale value
 		delete(f.shard.flights[forCaller], f.key)
 	}
 	c.store(f, e)
+}
+
+// voided reports whether a Clear or a tag's deletion, which unregister nothing, came during a flight.
+func (c *Cache[K, V]) voided(f *flight[K, V], it *item[V]) bool {
+	if f.seq >= c.barrier.Load() {
+		return false
+	}
+	standing, _ := c.fleet.Judge(f.seq, it.tagList())
+	return standing == fleet.Void
 }
 
 // reinstall replaces an old copy with a renewed one, unless a refresh has replaced it first.
@@ -87,6 +102,12 @@ func (c *Cache[K, V]) remove(s *shard[K, V], key K) {
 	c.l1.Delete(key)
 	if p := s.pins[key]; p != nil {
 		p.current.Store(nil)
+		c.retryPin(p)
+	}
+}
+
+func (c *Cache[K, V]) retryPin(p *pin[V]) {
+	if p != nil {
 		p.retryAt = 0
 		c.keeper.kick.Raise()
 	}

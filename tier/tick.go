@@ -93,7 +93,9 @@ func (c *Cache[K, V]) Pin(ctx context.Context, key K) (*Pinned[V], error) {
 		c.removePin(key, p)
 		return nil, a.err
 	}
-	p.last.CompareAndSwap(nil, a.item)
+	if last := p.last.Load(); last == nil || last.loadedAt < a.item.loadedAt { // it was not cached
+		p.last.CompareAndSwap(last, a.item)
+	}
 	c.startKeeper()
 	return &Pinned[V]{pin: p, current: c.isCurrent, copy: c.copy, unpin: sync.OnceFunc(func() { c.removePin(key, p) })}, nil
 }
