@@ -189,6 +189,33 @@ var _ = Describe("the demo", func() {
 			}
 		})
 
+		It("runs the tiercache commands that it prints", func() {
+			binary, err := gexec.Build("../../cmd/tiercache", "-race") // as the packages already compiled are
+			Expect(err).NotTo(HaveOccurred())
+			DeferCleanup(gexec.CleanupBuildArtifacts)
+			paste := func(subcommand string) *gexec.Session {
+				GinkgoHelper()
+				line := regexp.MustCompile(`go run ./cmd/tiercache( .* ` + subcommand + `\b.*)`).FindStringSubmatch(text)
+				Expect(line).NotTo(BeEmpty())
+				session, err := gexec.Start(exec.Command("sh", "-c", `exec "$0"`+line[1], binary), GinkgoWriter, GinkgoWriter)
+				Expect(err).NotTo(HaveOccurred())
+				DeferCleanup(func() { session.Kill().Wait() })
+				return session
+			}
+
+			Expect(call("GET", "/1/players/7")).To(HavePrefix("200 "))
+			inspect := paste("inspect")
+			Eventually(inspect).Should(gexec.Exit(0))
+			Expect(inspect).To(gbytes.Say("player-7"))
+			watch := paste("watch")
+			Eventually(watch).Should(gbytes.Say("listening"))
+			Eventually(paste("delete")).Should(gexec.Exit(0))
+			Eventually(watch).Should(gbytes.Say("player +7"))
+			Eventually(call).WithArguments("GET", "/1/players/7").Should(ContainSubstring(`"source":"loader"`))
+			Eventually(paste("clear")).Should(gexec.Exit(0))
+			Eventually(paste("doctor")).Should(gexec.Exit(0))
+		})
+
 		It("ends cleanly on Ctrl-C", func() {
 			Eventually(demo.Interrupt()).Should(gexec.Exit(0))
 		})

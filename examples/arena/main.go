@@ -55,5 +55,8 @@ func run(redisURL string, serving bool, port int) (err error) {
 	if serving {
 		return s.serve(ctx, port)
 	}
-	return s.play(limited)
+	if err = s.play(limited); err != nil && errors.Is(limited.Err(), context.DeadlineExceeded) {
+		return fmt.Errorf("stopped at the demo's limit of %v: %w", playLimit, err)
+	}
+	return err
 }

@@ -121,11 +121,17 @@ func (t *take) wallet(ctx context.Context) error {
 		return err
 	}
 	for i := range spends {
-		if err := t.servers[i%len(t.servers)].spend(ctx, shopper, price); err != nil {
+		srv := t.servers[i%len(t.servers)]
+		err := srv.spend(ctx, shopper, price)
+		// A stalled machine looks like an outage. Nothing was spent, so it is safe to try again.
+		for errors.Is(err, tier.ErrUnavailable) && pause(ctx, 100*time.Millisecond) == nil {
+			err = srv.spend(ctx, shopper, price)
+		}
+		if err != nil {
 			return err
 		}
 		balance -= price
-		for range 5 { // the first has no time to spare; the rest show that L1 still serves
+		for range 5 { // the first read races the write's message; the rest show that L1 still serves
 			if err := gold(shopper).expectEverywhere(ctx, t, balance); err != nil {
 				return err
 			}
