@@ -62,6 +62,8 @@ func (w *world) spawn(role string, env ...string) *process {
 	p := &process{in: must(cmd.StdinPipe()), out: gbytes.NewBuffer()}
 	cmd.Stdout, cmd.Stderr = p.out, GinkgoWriter
 	p.Process = must(testenv.Spawn(cmd))
+	// A Link knows a script by name only if it has seen its source, so none may stay loaded unseen.
+	DeferCleanup(func() { _ = w.redis.OnMasters("SCRIPT", "FLUSH") })
 	DeferCleanup(p.Kill)
 	return p
 }
