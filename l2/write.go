@@ -41,8 +41,9 @@ func (s *Store) Set(ctx context.Context, w Write, r *Record, deadline clock.Time
 }
 
 // Lock takes a key's exclusive lock and invalidates it, or says how long it may stay taken.
-func (s *Store) Lock(ctx context.Context, w Write) (lock Lease, busy time.Duration, err error) {
-	c := s.announcing(lockScript, w.Key, w.Message, w.Lag.Microseconds(), string(w.Token))
+// Writers go in the order in which they began to wait.
+func (s *Store) Lock(ctx context.Context, w Write, waitingSince Time) (lock Lease, busy time.Duration, err error) {
+	c := s.announcing(lockScript, w.Key, w.Message, w.Lag.Microseconds(), string(w.Token), int64(waitingSince))
 	if err := s.write(ctx, c); err != nil {
 		return Lease{}, 0, err
 	}

@@ -62,8 +62,8 @@ func (l *Lock) take(ctx context.Context) error {
 	}
 	watch := c.Watch(l.text)
 	defer watch.Stop()
-	for {
-		lease, busy, err := c.node.Store.Lock(ctx, c.write(l.text, l.token))
+	for since := c.node.Store.Clock.Remote(clock.Now()); ; {
+		lease, busy, err := c.node.Store.Lock(ctx, c.write(l.text, l.token), since)
 		switch {
 		case errors.Is(err, l2.ErrDown):
 			return fmt.Errorf("%w: %w", errNeverSent, err)

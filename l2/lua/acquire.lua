@@ -32,7 +32,10 @@ end
 
 -- A load from before a Clear can fill nothing of use, so nobody waits for it.
 if leased() and guard.epoch >= epoch and guard.counter >= cleared then
-  watch()
+  if guard.watched == 0 then -- asks the holder to publish when it lets go
+    guard.watched = 1
+    saveGuard()
+  end
   return { BUSY, 0, guard.deadline - now, '' }
 end
 

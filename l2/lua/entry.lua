@@ -5,7 +5,7 @@ local GUARD, HEAD = 144, 47
 local FIELDS = { 'since', 'deadline', 'marker', 'turn', 'waiting', 'watched', 'epoch', 'counter' }
 local NOBODY = '0000000000000000'
 local TTL = 2000000      -- of a lease or lock between renewals
-local TURN_TIME = 100000 -- for queued readers to come back before the next writer may go
+local TURN_TIME = 100000 -- for queued readers, then the oldest writer, to come back after an unlock
 
 local guard = { kind = IDLE, token = NOBODY, since = 0, deadline = 0, marker = 0, turn = 0, waiting = 0, watched = 0, epoch = 0, counter = 0 }
 local head, start = '', 0 -- the record's first bytes, and their offset
@@ -29,8 +29,10 @@ local function parse()
 end
 parse()
 
+-- guard.watched is 1 if a reader waits for the lease, or the time since which the oldest writer waits.
 local function vacate()
-  guard.kind, guard.token, guard.since, guard.deadline, guard.watched = IDLE, NOBODY, 0, 0, 0
+  guard.kind, guard.token, guard.since, guard.deadline = IDLE, NOBODY, 0, 0
+  if guard.watched == 1 then guard.watched = 0 end
 end
 
 -- A deadline too far ahead means that the clock went back, and must not hold the key for as long.
@@ -39,7 +41,9 @@ if guard.turn > now + TTL then guard.turn = 0 end
 
 local function leased() return guard.kind == LEASE or guard.kind == TURN end
 local function readersTurn() return guard.waiting > 0 and now < guard.turn end
-local function guardEnd() return math.max(guard.deadline, guard.marker, readersTurn() and guard.turn or 0) end
+local function guardEnd()
+  return math.max(guard.deadline, guard.marker, (guard.waiting > 0 or guard.watched > 1) and guard.turn or 0)
+end
 
 local function guardBytes()
   local parts = { FORMAT, guard.kind, guard.token }
@@ -82,12 +86,4 @@ local function saveGuard()
   local reply, ms = redis.pcall('SETRANGE', key, 0, guardBytes()), life(head)
   if ms then redis.call('PEXPIRE', key, whole(ms)) end
   return reply
-end
-
--- watch asks the holder to publish when it lets go.
-local function watch()
-  if guard.watched == 0 then
-    guard.watched = 1
-    saveGuard()
-  end
 end

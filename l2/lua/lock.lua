@@ -1,17 +1,26 @@
 -- lock: takes a key's exclusive lock, which removes its record and lease. Readers that queued
--- behind the last lock go first.
-local lag, token = tonumber(ARGV[5]), ARGV[6]
+-- behind the last lock go first, then the writer that has waited longest.
+local lag, token, waitingSince = tonumber(ARGV[5]), ARGV[6], tonumber(ARGV[7])
 
 if guard.kind == LOCK and guard.token == token then return { 0, guard.since, 0 } end -- sent twice
-if guard.kind == LOCK then return { 0, 0, guard.deadline - now } end
-if guard.kind == TURN then
-  watch()
-  return { 0, 0, guard.deadline - now }
-end
-if readersTurn() then return { 0, 0, guard.turn - now } end
 
-vacate()
-guard.kind, guard.token, guard.since, guard.deadline, guard.waiting, guard.turn = LOCK, token, now, now + TTL, 0, 0
+local behindOlder = guard.watched > 1 and guard.watched < waitingSince
+local busyUntil = 0
+if guard.kind == LOCK or guard.kind == TURN then
+  busyUntil = guard.deadline
+elseif guard.waiting > 0 or behindOlder then
+  busyUntil = guard.turn
+end
+if busyUntil > now then
+  if not behindOlder and guard.watched ~= waitingSince then
+    guard.watched = waitingSince
+    saveGuard()
+  end
+  return { 0, 0, busyUntil - now }
+end
+
+guard.kind, guard.token, guard.since, guard.deadline = LOCK, token, now, now + TTL
+guard.waiting, guard.turn, guard.watched = 0, 0, 0
 -- The marker is left now, so that it is there if the writer dies.
 if lag > 0 then guard.marker = guard.deadline + lag end
 clear()

@@ -5,7 +5,7 @@ local REST_TIME = 1000000
 -- The token alone is not proof: a delayed copy of acquire can put it back after an invalidation.
 if not leased() or guard.token ~= token or guard.since ~= since then return { 0 } end
 
-local watched = guard.watched == 1
+local watched = guard.watched > 0
 if guard.kind == TURN then
   guard.turn = now + TURN_TIME
   -- Or a queued reader that has gone would let others take turns for as long as their loads fail.
