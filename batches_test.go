@@ -174,8 +174,7 @@ var _ = Describe("GetMany", func() {
 			must(a.GetMany(ctx, idsLike("loads-the-scripts", 30)))
 			traffic := a.link.Record(testenv.KeyPrefix(w.key("friend")))
 			must(a.GetMany(ctx, friends))
-			// To read, lease and fill. The reads spread over the trips that are idle, four at most, and
-			// the proxy counts a pipeline again each time that a reply overtakes it.
+			// To read, lease and fill; the reads spread over the round trips that are free to start.
 			Expect(traffic.RoundTrips()).To(And(BeNumerically(">=", 3), BeNumerically("<=", 12*len(w.redis.Masters()))))
 		})
 

@@ -88,12 +88,38 @@ func (i *instance) getManyAsync(ctx context.Context, ids ...string) <-chan outco
 // startDirect is start without the fault proxy, which is most of the work of a large batch.
 func (w *world) startDirect(settings ...func(*walletConfig)) *instance {
 	GinkgoHelper()
-	s := w.open(func(opts *tier.Options) {
-		if w.redis != nil {
-			opts.Redis = w.redis.Client
-		}
-	})
+	if w.redis == nil {
+		return w.start(settings...)
+	}
+	direct := w.redis.NewClient()
+	direct.AddHook(scriptRegistrar{})
+	DeferCleanup(direct.Close)
+	s := w.openOn(nil, func(opts *tier.Options) { opts.Redis, opts.LocalOnly = direct, false })
+	s.awaitCaughtUp()
 	return &instance{w.wallets(s, settings...), s}
+}
+
+// scriptRegistrar lets other specs' links recognise the scripts that a direct client has loaded.
+type scriptRegistrar struct{}
+
+func (scriptRegistrar) DialHook(next redis.DialHook) redis.DialHook          { return next }
+func (scriptRegistrar) ProcessHook(next redis.ProcessHook) redis.ProcessHook { return next }
+
+func (scriptRegistrar) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPipelineHook {
+	return func(ctx context.Context, cmds []redis.Cmder) error {
+		for _, cmd := range cmds {
+			if cmd.Name() == "eval" {
+				testenv.RegisterScripts(fmt.Sprint(cmd.Args()[1]))
+			}
+		}
+		return next(ctx, cmds)
+	}
+}
+
+// awaitCaughtUp is awaitHealthy with time to fetch a full record of tag deletions.
+func (s *server) awaitCaughtUp() {
+	GinkgoHelper()
+	Eventually(s.client.Stats, 6*patience).Should(And(HaveField("BusUp", true), HaveField("Deferred", 0)))
 }
 
 // startWithoutRetries is start with a Redis client that gives up at once, so that a cut link is
@@ -120,7 +146,7 @@ func (s *server) cutOffFromRedis() {
 func (s *server) reconnectToRedis() {
 	GinkgoHelper()
 	s.link.Heal()
-	s.awaitHealthy()
+	s.awaitCaughtUp()
 }
 
 // playerIDs lists the database's rows, which is not a loader call.
