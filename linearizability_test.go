@@ -95,9 +95,9 @@ var _ = Describe("A history of Get and Update under delays, cut links and a paus
 			b.link.Cut(which)
 			write("cat")
 			h.get(b, "cat")
-			traffic()
 			b.link.Heal()
 			b.awaitHealthy()
+			traffic()
 		}
 
 		By("pausing the process")

@@ -14,7 +14,7 @@ import (
 )
 
 var _ = Describe("ReplicaLag", func() {
-	const lag = time.Second
+	const lag = 600 * time.Millisecond
 
 	// The replica shows 100 until a little under the lag after the spend, and 50 from then on. As it
 	// goes by the clock, a slow machine can miss the old value but cannot fail a spec.
@@ -50,7 +50,7 @@ var _ = Describe("ReplicaLag", func() {
 		var a, b *instance
 		BeforeEach(func() { w.db.set("ann", 100) })
 
-		Context("of a second", func() {
+		Context("with a replica that is behind", func() {
 			BeforeEach(func() {
 				a = w.start(readingReplica)
 				b = w.neighbour(a, readingReplica)

@@ -1,6 +1,7 @@
 package tiercache_test
 
 import (
+	"context"
 	"time"
 
 	. "github.com/onsi/ginkgo/v2"
@@ -103,8 +104,15 @@ var _ = Describe("A Strong cache in a race", func() {
 
 		It("neither shares nor caches a load made without a lease", func() {
 			u := a.enterUpdate("ann") // b has acknowledged, and is not asked again
-			b.link.Cut(testenv.All)
-			Eventually(b.client.Stats).Should(HaveField("RedisUp", false))
+			b.missWrites()
+			// A deferred Delete keeps b from Redis for this key, and leaves it its place in the roster.
+			for range 2 { // the Delete and its replay
+				DeferCleanup(b.link.Hold(testenv.Script("invalidate")).Release)
+			}
+			ended, cancel := context.WithCancel(ctx)
+			cancel()
+			Expect(b.Delete(ended, "ann")).To(MatchError(tier.ErrDeferred))
+
 			load := w.db.hold()
 			early := async(b.gold("ann"))
 			Eventually(load.caught).Should(BeClosed())

@@ -138,6 +138,15 @@ var _ = Describe("A Strong cache", func() {
 			Expect(b.Get(ctx, "ann")).To(Equal(50))
 		})
 
+		It("takes no lock on an instance that could not hear the acknowledgements", func() {
+			b.link.Cut(testenv.Subscriptions)
+			Eventually(b.client.Stats).Should(HaveField("BusUp", false))
+			locks := b.link.Record(testenv.Script("lock"))
+			Expect(b.Update(ctx, "ann", w.commit("ann", 50))).To(MatchError(tier.ErrUnavailable))
+			Expect(locks.Commands()).To(BeEmpty())
+			Expect(a.Get(ctx, "ann")).To(Equal(100))
+		})
+
 		Context("without Redis", func() {
 			BeforeEach(func() {
 				b.link.Cut(testenv.All)

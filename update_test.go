@@ -45,6 +45,13 @@ var _ = Describe("Update", func() {
 		return nil
 	}
 
+	var bounded context.Context // for a call that must not wait for ever
+	BeforeEach(func() {
+		var cancel context.CancelFunc
+		bounded, cancel = context.WithTimeout(ctx, 3*patience)
+		DeferCleanup(cancel)
+	})
+
 	onEachMode(func(w *world) {
 		var a, b *instance
 		BeforeEach(func() {
@@ -74,7 +81,7 @@ var _ = Describe("Update", func() {
 				spenders.Go(func() {
 					defer GinkgoRecover()
 					for range 10 {
-						Expect(i.Update(ctx, "ann", func(inside context.Context) error {
+						Expect(i.Update(bounded, "ann", func(inside context.Context) error {
 							gold, err := i.Get(inside, "ann")
 							time.Sleep(time.Millisecond)
 							w.db.set("ann", gold-1)
@@ -163,7 +170,7 @@ var _ = Describe("Update", func() {
 
 		Context("given write's context", func() {
 			It("loads the key for each read, and caches nothing that may be rolled back", func() {
-				Expect(a.Update(ctx, "ann", func(inside context.Context) error {
+				Expect(a.Update(bounded, "ann", func(inside context.Context) error {
 					Expect(a.Get(inside, "ann")).To(Equal(100))
 					w.db.set("ann", 50)
 					Expect(a.Get(inside, "ann")).To(Equal(50))
@@ -178,7 +185,7 @@ var _ = Describe("Update", func() {
 
 			It("refuses writes to the key, also from the Update of another, until write has returned", func() {
 				var kept context.Context
-				Expect(a.Update(ctx, "ann", func(inside context.Context) error {
+				Expect(a.Update(bounded, "ann", func(inside context.Context) error {
 					kept = inside
 					refused := MatchError(ContainSubstring("locked by the Update that this call is inside"))
 					Expect(a.Set(inside, "ann", 1)).To(refused)
@@ -206,7 +213,7 @@ var _ = Describe("Update", func() {
 				})
 			})
 			for range 3 {
-				Eventually(b.gold("ann")).Should(BeNumerically(">", 100+writes.Load()))
+				Eventually(func() (int, error) { return b.Get(bounded, "ann") }).Should(BeNumerically(">", 100+writes.Load()))
 			}
 		})
 
@@ -237,12 +244,13 @@ var _ = Describe("Update", func() {
 		})
 
 		It("recognises its own lock when the reply was lost", func() {
-			lost := a.link.DropReply(testenv.Script("lock"))
-			u := a.enterUpdate("ann")
+			lost, sent := a.link.DropReply(testenv.Script("lock")), a.link.Record(testenv.Script("lock"))
+			u := a.enterUpdate("bob")
 			Expect(lost.Caught()).To(BeClosed())
-			Expect(w.writeLocked("ann")).To(BeTrue())
+			Expect(len(sent.Commands())).To(BeNumerically("<=", 4), "it should not poll until that lock lapses")
+			Expect(w.writeLocked("bob")).To(BeTrue())
 			u.succeed()
-			Expect(w.writeLocked("ann")).To(BeFalse())
+			Expect(w.writeLocked("bob")).To(BeFalse())
 		})
 
 		It("waits for no other instance without Strong", func() {
@@ -250,6 +258,23 @@ var _ = Describe("Update", func() {
 			asked := a.link.Record(testenv.Script("roster"))
 			Expect(a.Update(ctx, "ann", w.commit("ann", 50))).To(Succeed())
 			Expect(asked.Commands()).To(BeEmpty())
+		})
+
+		It("lets a distant writer through an endless run of nearer ones", func() {
+			b.link.Delay(testenv.All, 10*time.Millisecond)
+			var nearer atomic.Int64
+			relentlessly(4, 0, func(running context.Context) {
+				_ = a.Update(running, "ann", func(context.Context) error { // it ends with the spec's context
+					nearer.Add(1)
+					time.Sleep(50 * time.Millisecond)
+					return nil
+				})
+			})
+			Eventually(nearer.Load).Should(BeNumerically(">", 0))
+			for range 5 {
+				b.beginUpdate("ann").succeed()
+			}
+			Expect(nearer.Load()).To(BeNumerically("<", 40), "it should take turns with them, not wait for a lucky gap")
 		})
 
 		It("lets a writer in though a queued reader has gone and every load fails", func() {
