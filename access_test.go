@@ -79,6 +79,14 @@ var _ = Describe("Access to Redis", func() {
 		Entry("ReplicaOnly on a FailoverClusterClient", Label("sentinel"), testenv.Sentinel, "replica", func(addrs []string) redis.UniversalClient {
 			return redis.NewFailoverClusterClient(&redis.FailoverOptions{MasterName: testenv.MasterName, SentinelAddrs: addrs, ReplicaOnly: true})
 		}),
+		Entry("any FailoverClusterClient", Label("sentinel"), testenv.Sentinel, "NewFailoverClient", func(addrs []string) redis.UniversalClient {
+			return redis.NewFailoverClusterClient(&redis.FailoverOptions{MasterName: testenv.MasterName, SentinelAddrs: addrs})
+		}),
+		Entry("slots assigned by hand", Label("standalone"), testenv.Standalone, "ClusterSlots", func(addrs []string) redis.UniversalClient {
+			return redis.NewClusterClient(&redis.ClusterOptions{ClusterSlots: func(context.Context) ([]redis.ClusterSlot, error) {
+				return []redis.ClusterSlot{{End: 16383, Nodes: []redis.ClusterNode{{Addr: addrs[0]}}}}, nil
+			}})
+		}),
 		Entry("a replica's address", Label("sentinel"), testenv.Sentinel, "replica", func([]string) redis.UniversalClient {
 			return redis.NewClient(&redis.Options{Addr: sharedTopology(testenv.Sentinel).Servers()[1].Addr})
 		}),

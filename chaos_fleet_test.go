@@ -183,7 +183,7 @@ func (i *chaosInstance) act(dice *rand.Rand) {
 		i.set(ctx, row)
 	case roll < 985:
 		i.update(ctx, row)
-	case roll < 997:
+	case roll < 995:
 		members := slices.DeleteFunc(dice.Perm(chaosRows), func(other int) bool { return chaosGuild(other) != chaosGuild(row) })
 		stays := func(from, to chaosRow) bool { return from.exists() && to.exists() }
 		i.write("DeleteTags", members, stays, func() error { return i.client.DeleteTags(ctx, chaosGuild(row)) })

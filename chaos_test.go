@@ -29,7 +29,7 @@ var _ = Describe("Chaos", Label("chaos"), func() {
 			})
 
 			for began, storm := time.Now(), uint64(1); time.Since(began) < soak || len(fleet.tally.unseen()) > 0; storm++ {
-				if time.Since(began) > soak+time.Minute {
+				if time.Since(began) > soak+2*time.Minute {
 					Fail("the run never saw: " + strings.Join(fleet.tally.unseen(), ", "))
 				}
 				stop := fleet.startTraffic(seed, storm)

@@ -118,21 +118,22 @@ var _ = Describe("A deferred invalidation", func() {
 			Expect(bank.Get(ctx, "ann")).To(Equal(100))
 		})
 
-		It("is delivered by Close if Redis has come back", func() {
+		It("is delivered by Close if Redis comes back meanwhile", func() {
 			a, b := w.startForOutage(), w.start()
 			Expect(b.Get(ctx, "ann")).To(Equal(100))
-			a.loseRedis()
+			a.link.Silence(testenv.Commands)
+			a.awaitBreakerOpen()
 			w.db.set("ann", 50)
 			Expect(a.Delete(ctx, "ann")).To(MatchError(tier.ErrDeferred))
 
+			closed := async(func() (bool, error) { return true, a.client.Close(ctx) })
+			Consistently(closed, 2*outageTimeout).ShouldNot(Receive())
 			a.link.Heal()
-			closing, cancel := context.WithTimeout(ctx, patience)
-			defer cancel()
-			Expect(a.client.Close(closing)).To(Succeed())
+			Eventually(closed).Should(Receive(Equal(ok(true))))
 			Eventually(b.gold("ann")).Should(Equal(50))
 		})
 
-		It("makes Close return ErrDeferred if Redis has not", func() {
+		It("makes Close return ErrDeferred if Redis stays away", func() {
 			a := w.startForOutage()
 			a.link.Silence(testenv.All)
 			Expect(a.Delete(ctx, "ann", "bob")).To(MatchError(tier.ErrDeferred))

@@ -15,9 +15,11 @@ import (
 
 var _ = Describe("A change of topology", func() {
 	// underTraffic makes a change while two instances write and read wallets. Every read must succeed,
-	// and in the end both must agree with the database.
-	underTraffic := func(w *world, ids []string, change func()) {
+	// and in the end both must agree with the database. A writer must read its own writes throughout,
+	// unless the change may lose some before it can resend them.
+	underTraffic := func(w *world, mayLoseWrites bool, change func()) {
 		GinkgoHelper()
+		ids := playerIDs(6)
 		instances := []*instance{w.startForOutage(), w.startForOutage()}
 		for _, id := range ids {
 			w.db.set(id, 0)
@@ -44,7 +46,9 @@ var _ = Describe("A change of topology", func() {
 					if err := writer.Delete(ctx, id); !errors.Is(err, tier.ErrDeferred) {
 						Expect(err).NotTo(HaveOccurred())
 					}
-					Expect(writer.Get(ctx, id)).To(BeNumerically("<=", gold))
+					if own := must(writer.Get(ctx, id)); !mayLoseWrites {
+						Expect(own).To(Equal(gold))
+					}
 					Expect(reader.Get(ctx, id)).To(BeNumerically("<=", gold))
 					rounds.Add(1)
 				}
@@ -74,12 +78,12 @@ var _ = Describe("A change of topology", func() {
 		Context("on "+string(kind), Label(string(kind)), func() {
 			It("fails no read when a master is killed under traffic", func() {
 				w := ownWorld(kind)
-				underTraffic(w, playerIDs(6), func() { Expect(w.redis.KillMaster(w.key("0"))).To(Succeed()) })
+				underTraffic(w, kind == testenv.Cluster, func() { Expect(w.redis.KillMaster(w.key("0"))).To(Succeed()) })
 			})
 
 			It("fails no read when a master is replaced under traffic and stays alive", func() {
 				w := ownWorld(kind)
-				underTraffic(w, playerIDs(6), func() { Expect(w.redis.Failover(w.prefix + ":#control")).To(Succeed()) })
+				underTraffic(w, false, func() { Expect(w.redis.Failover(w.prefix + ":#control")).To(Succeed()) })
 			})
 
 			It("keeps the cache if the failover lost nothing", func() {
@@ -139,7 +143,7 @@ var _ = Describe("A change of topology", func() {
 	Context("on cluster", Label("cluster"), func() {
 		It("fails no read while slots move under traffic", func() {
 			w := ownWorld(testenv.Cluster)
-			underTraffic(w, playerIDs(6), func() {
+			underTraffic(w, false, func() {
 				for _, key := range []string{w.key("0"), w.key("1"), w.prefix + ":#control", w.key("0")} {
 					migration := must(w.redis.BeginMigration(key))
 					time.Sleep(100 * time.Millisecond) // for some traffic to meet it half done
