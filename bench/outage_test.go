@@ -3,6 +3,8 @@ package bench
 import (
 	"context"
 	"errors"
+	"fmt"
+	"math"
 	"slices"
 	"sync"
 	"testing"
@@ -63,6 +65,7 @@ func BenchmarkJitter(b *testing.B) {
 		store, err := l2.New(l2.Config{Redis: server.Client, Prefix: "tier", Timeout: time.Second, Failed: func(error) {}})
 		rig.Must(tb, err)
 		defer store.Close(bg)
+		store.Adopt(math.MaxInt64) // it only looks, so any epoch will do
 
 		early := make([]float64, keys) // as a share of the range
 		rig.Spread(tb, 256, 0, keys, rig.Each(func(id int) error {
@@ -71,7 +74,7 @@ func BenchmarkJitter(b *testing.B) {
 			entry, err := reading.Entry()
 			record, ok := entry.Record()
 			if !ok {
-				return errors.Join(errNotHeld, err)
+				return errors.Join(fmt.Errorf("player %d is not in Redis", id), err)
 			}
 			fresh := time.Duration(record.StaleAt-record.LoadedAt) * time.Microsecond
 			early[id] = float64(rig.TTL-fresh) / float64(jitterRange)

@@ -15,6 +15,9 @@ import (
 func BenchmarkEntries(b *testing.B) {
 	for _, entries := range []int{100_000, 1_000_000} {
 		b.Run(fmt.Sprint("entries=", entries), func(b *testing.B) {
+			if testing.Short() && entries > 100_000 {
+				b.Skip("loading a million entries takes about a minute")
+			}
 			cfg := rig.Config[string](new(rig.Database))
 			cfg.Shared, cfg.L1Entries = true, entries
 			empty := rig.Heap()

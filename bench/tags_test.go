@@ -15,7 +15,7 @@ func guildTag(_ string, p *rig.Player) []string { return []string{p.Guild} }
 // BenchmarkDeleteTags deletes a tag that 10 or 10,000 entries carry. Each deletion has a tag of
 // its own, which is on live entries in both tiers.
 func BenchmarkDeleteTags(b *testing.B) {
-	const tags = 9
+	const tags = 5
 	for _, entries := range []int{10, 10_000} {
 		b.Run(fmt.Sprint("entries=", entries), func(b *testing.B) {
 			cfg := rig.Config[string](new(rig.Database))

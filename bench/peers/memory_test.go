@@ -15,7 +15,7 @@ func BenchmarkMemoryL1(b *testing.B) {
 	compare(b, func(b *testing.B, lib library) {
 		payload := rig.Payload(b, players, lib.Encoded)
 		rig.Repeat(b, func(tb testing.TB) rig.Figures {
-			s := rig.Setup{Redis: rig.Redis(tb), DB: new(rig.Database), Entries: players * 11 / 10}
+			s := rig.Setup{Redis: rig.Redis(tb), DB: new(rig.Database), Entries: players * 11 / 10} // a sharded cache evicts before it is full
 			before := rig.Heap()
 			in := lib.Open(tb, s)
 			in.Hold(tb, players)

@@ -13,10 +13,12 @@ import (
 	"math"
 	"os"
 	"slices"
+	"strconv"
 	"strings"
 	"text/template"
 
 	"github.com/dustin/go-humanize"
+	"github.com/dustin/go-humanize/english"
 	"golang.org/x/perf/benchfmt"
 	"golang.org/x/perf/benchmath"
 )
@@ -159,12 +161,13 @@ func layOut(r results) (page, error) {
 		}
 		p.Height += panelHead + tallest*barPitch + panelGap
 	}
-	p.Method = fmt.Sprintf("Shorter is better. Medians of %d rounds on %s cores (%s), with Redis on the same machine.", rounds, r.cores, r.cpu)
+	p.Method = fmt.Sprintf("Shorter is better. Medians of %s on %s cores (%s), with Redis on the same machine.",
+		english.Plural(rounds, "round", ""), r.cores, r.cpu)
 	return p, nil
 }
 
 // Time gives the bar's value to three digits.
 func (b bar) Time() string {
-	value, unit := humanize.ComputeSI(b.Seconds)
-	return fmt.Sprintf("%.3g %ss", value, unit)
+	rounded, _ := strconv.ParseFloat(fmt.Sprintf("%.3g", b.Seconds), 64) // first, so that 999.7 ns is 1 µs
+	return humanize.SI(rounded, "s")
 }
