@@ -1,0 +1,110 @@
+package invalidation_test
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"time"
+
+	. "github.com/onsi/ginkgo/v2"
+	. "github.com/onsi/gomega"
+	"github.com/redis/go-redis/v9"
+
+	"github.com/tiercache/tiercache/internal/testenv"
+	"github.com/tiercache/tiercache/tier"
+)
+
+var _ = Describe("What a real Redis publishes", func() {
+	const everyone = "tier:#bus:0"
+	var (
+		ctx      = context.Background()
+		rdb      *redis.Client
+		messages <-chan *redis.Message
+	)
+	BeforeEach(func() {
+		server := must(testenv.StartRedis())
+		DeferCleanup(server.Stop)
+		rdb = server.Client
+		subscription := rdb.PSubscribe(ctx, "*")
+		DeferCleanup(subscription.Close)
+		must(subscription.Receive(ctx))
+		messages = subscription.Channel()
+		// The counter follows the clock when it can; one from the future counts on by ones.
+		must(rdb.ZAdd(ctx, "tier:#control", redis.Z{Member: "epoch", Score: -epoch}, redis.Z{Member: "counter", Score: -(epoch + 9)}).Result())
+	})
+
+	start := func(cfg tier.Config[string, int]) (*tier.Client, *tier.Cache[string, int]) {
+		GinkgoHelper()
+		client := must(tier.Open(tier.Options{Redis: rdb, RedisTimeout: time.Minute, Logger: slog.New(slog.DiscardHandler)}))
+		DeferCleanup(func() error { return client.Close(ctx) })
+		Eventually(client.Stats).Should(HaveField("BusUp", true))
+		cfg.Name, cfg.L1TTL, cfg.L2TTL = "wallet", time.Hour, time.Hour
+		if cfg.Load == nil {
+			cfg.Load = func(context.Context, string) (int, error) { return 100, nil }
+		}
+		return client, must(tier.New(client, cfg))
+	}
+	// next returns the next message that begins like the golden one, with its random origin replaced.
+	next := func(golden string) (channel, payload, origin string) {
+		GinkgoHelper()
+		var m *redis.Message
+		Eventually(messages).Should(Receive(&m, HaveField("Payload", Satisfy(func(payload string) bool {
+			return payload[:2] == golden[:2] && payload[10:18] == golden[10:18]
+		}))))
+		return m.Channel, m.Payload[:2] + sender + m.Payload[10:], m.Payload[2:10]
+	}
+	isBroadcast := func(golden string) (origin string) {
+		GinkgoHelper()
+		channel, payload, origin := next(golden)
+		Expect(channel).To(Equal(everyone))
+		Expect(payload).To(Equal(golden))
+		return origin
+	}
+	type cache = *tier.Cache[string, int]
+
+	DescribeTable("is the golden message", func(write func(*tier.Client, cache) error, golden string) {
+		Expect(write(start(tier.Config[string, int]{}))).To(Succeed())
+		isBroadcast(golden)
+	},
+		Entry("for a Delete", func(_ *tier.Client, c cache) error { return c.Delete(ctx, "ann") }, goldenKeys),
+		Entry("for a Set", func(_ *tier.Client, c cache) error { return c.Set(ctx, "ann", 1) }, goldenKeys),
+		Entry("for an Update", func(_ *tier.Client, c cache) error {
+			return c.Update(ctx, "ann", func(context.Context) error { return nil })
+		}, goldenKeys),
+		Entry("for a Clear", func(_ *tier.Client, c cache) error { return c.Clear(ctx) }, goldenClear),
+		Entry("for DeleteTags", func(c *tier.Client, _ cache) error { return c.DeleteTags(ctx, "guild:7", "eu") }, goldenTags),
+		Entry("for a lost control record", func(*tier.Client, cache) error { return rdb.Del(ctx, "tier:#control").Err() }, goldenNewEpoch),
+	)
+
+	It("is a numbered echo, on the sender's own channel", func() {
+		start(tier.Config[string, int]{})
+		channel, payload, origin := next(goldenEcho)
+		Expect(channel).To(Equal(fmt.Sprintf("%s:%x", everyone, origin)))
+		Expect(payload[:20]).To(Equal(goldenEcho[:20]))
+		Expect(payload[20:]).To(MatchRegexp(`^\d{16}$`))
+	})
+
+	It("is a wake-up when a load ends that somebody waits for", func() {
+		_, waiter := start(tier.Config[string, int]{})
+		_, holder := start(tier.Config[string, int]{Load: func(context.Context, string) (int, error) {
+			waiter.TryGet("ann")          // starts a fetch
+			const watched = 2 + 6*16 + 15 // the last digit of that field of the guard
+			for rdb.GetRange(ctx, "tier:wallet:ann", watched, watched).Val() == "0" {
+				time.Sleep(time.Millisecond)
+			}
+			return 100, nil
+		}})
+		Expect(holder.Get(ctx, "ann")).To(Equal(100))
+		isBroadcast(goldenWake)
+	})
+
+	It("is a request after a Strong write, and an acknowledgement on the writer's channel", func() {
+		start(tier.Config[string, int]{Strong: true})
+		_, writer := start(tier.Config[string, int]{Strong: true})
+		Expect(writer.Delete(ctx, "ann", "bob")).To(Succeed())
+		origin := isBroadcast(goldenAsking)
+		channel, payload, _ := next(goldenAck)
+		Expect(channel).To(Equal(fmt.Sprintf("%s:%x", everyone, origin)))
+		Expect(payload).To(Equal(goldenAck))
+	})
+})

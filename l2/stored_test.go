@@ -1,0 +1,173 @@
+package l2
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/onsi/ginkgo/v2"
+	. "github.com/onsi/gomega"
+	"github.com/redis/go-redis/v9"
+
+	"github.com/tiercache/tiercache/internal/bloom"
+	"github.com/tiercache/tiercache/internal/clock"
+	"github.com/tiercache/tiercache/internal/testenv"
+)
+
+func must[T any](value T, err error) T {
+	ginkgo.GinkgoHelper()
+	Expect(err).NotTo(HaveOccurred())
+	return value
+}
+
+var _ = ginkgo.Describe("In a real Redis", func() {
+	const key = "app:wallet:ann"
+	var (
+		ctx   = context.Background()
+		rdb   *redis.Client
+		store *Store
+	)
+	ginkgo.BeforeEach(func() {
+		server := must(testenv.StartRedis())
+		ginkgo.DeferCleanup(server.Stop)
+		rdb = server.Client
+		store = must(New(Config{Redis: rdb, Prefix: "app", Timeout: time.Minute, Self: 7, Failed: func(error) {}}))
+		ginkgo.DeferCleanup(func() { store.Close(ctx) })
+	})
+	put := func(key, value string) { must(rdb.Set(ctx, key, value, 0).Result()) }
+	stored := func(key string) string { return must(rdb.Get(ctx, key).Result()) }
+	now := func() int64 { return must(rdb.Time(ctx).Result()).UnixMicro() }
+	read := func() Entry { return must(store.Read(key).Entry()) }
+	acquire := func(seen Entry, terms Terms) Grant {
+		ginkgo.GinkgoHelper()
+		return must(store.Acquire(ctx, terms, []Claim{{Key: key, Seen: seen}}))[0]
+	}
+	settle := func(lease Lease, action Action, record Record) {
+		ginkgo.GinkgoHelper()
+		Expect(store.Settle(ctx, []Settlement{{Lease: lease, Action: action, Record: record}})).To(Equal([]bool{true}))
+	}
+
+	for name, golden := range goldenNames {
+		ginkgo.Context("the entry for "+name, func() {
+			want, record := goldenRecords[golden], unhex(golden)
+			isGolden := func() {
+				ginkgo.GinkgoHelper()
+				Expect(stored(key)).To(Equal("\xf1=" + record))
+				end := must(rdb.Do(ctx, "pexpiretime", key).Int64())
+				if want.ExpiresAt == 0 {
+					Expect(end).To(BeEquivalentTo(-1))
+				} else {
+					Expect(end).To(BeNumerically("~", want.ExpiresAt/1000, 5000))
+				}
+			}
+
+			ginkgo.It("is what a fill and a Set leave", func() {
+				settle(acquire(Entry{}, Terms{}).Lease, Fill, want)
+				isGolden()
+				must(rdb.Del(ctx, key).Result())
+				Expect(store.Set(ctx, Write{Key: key}, &want, clock.Now().Add(200*365*24*time.Hour))).To(BeTrue())
+				isGolden()
+			})
+
+			for form, header := range map[string]string{"no guard": "\xf1=", "a guard that has lapsed": "\xf1L" + goldenGuard} {
+				ginkgo.It("is read by the scripts with "+form+", and kept through a lease", func() {
+					put(key, header+record)
+					found := acquire(Entry{}, Terms{})
+					Expect(found.Verdict).To(Equal(Changed))
+					Expect(recordIn(found.Entry)).To(Equal(want))
+
+					lease := acquire(read(), Terms{Stamp: stamp}).Lease
+					Expect(stored(key)).To(Equal(fmt.Sprintf("\xf1L%s%016d%016d%016d%048d", lease.Token, lease.since, lease.since+2_000_000, found.Entry.Guard().Marker, 0) +
+						"1700000000000000" + "1700000000000042" + record))
+					settle(lease, Release, Record{})
+					isGolden()
+				})
+			}
+		})
+	}
+
+	for kind, verdict := range map[string]Verdict{"L": Busy, "T": Busy, "W": Locked, "R": Resting, "-": Granted} {
+		ginkgo.It("the scripts obey a guard of kind "+kind, func() {
+			deadline := now() + 4_000_000
+			put(key, "\xf1"+kind+strings.Replace(goldenGuard, "1700000004000000", fmt.Sprint(deadline), 1))
+			Expect(acquire(Entry{}, Terms{Stamp: stamp, Cleared: stamp.Counter, Background: true}).Verdict).To(Equal(verdict))
+		})
+	}
+
+	ginkgo.It("a second-delete marker is a guard with no holder", func() {
+		before := now()
+		Expect(store.Invalidate(ctx, []Write{{Key: key, Lag: time.Hour}})).To(Succeed())
+		marker := read().Guard().Marker
+		Expect(int64(marker) - time.Hour.Microseconds()).To(And(BeNumerically(">=", before), BeNumerically("<=", now())))
+		Expect(stored(key)).To(Equal(fmt.Sprintf("\xf1-%048d%016d%080d", 0, marker, 0)))
+	})
+
+	ginkgo.Describe("the control record", func() {
+		// The counter follows the clock when it can; one from the future counts on by ones.
+		const epoch = 8_000_000_000_000_000
+		golden := []redis.Z{
+			{Member: "counter", Score: -(epoch + 12)},
+			{Member: "c:wallet", Score: -(epoch + 11)},
+			{Member: "floor", Score: -(epoch + 10)},
+			{Member: "epoch", Score: -epoch},
+			{Member: "t:guild:7", Score: epoch + 12},
+		}
+
+		ginkgo.It("is written as it always was", func() {
+			must(rdb.ZAdd(ctx, "app:#control", redis.Z{Member: "epoch", Score: -epoch}, redis.Z{Member: "counter", Score: -(epoch + 9)}).Result())
+			_, _, err := store.Void(ctx, Stamp{}, nil, []Scope{AllTags, CacheScope("wallet"), TagScope("guild:7")})
+			Expect(err).NotTo(HaveOccurred())
+			Expect(rdb.ZRangeWithScores(ctx, "app:#control", 0, -1).Result()).To(Equal(golden))
+			Expect(rdb.HGetAll(ctx, "app:#history").Result()).To(Equal(map[string]string{"7": "1"}))
+		})
+
+		ginkgo.It("is read to the last digit", func() {
+			must(rdb.ZAdd(ctx, "app:#control", golden...).Result())
+			control := must(store.Beat(ctx, Pulse{}))
+			Expect(control.Stamp).To(Equal(Stamp{epoch, epoch + 12}))
+			Expect(control.Records).To(ConsistOf(
+				Voided{AllTags, epoch + 10}, Voided{CacheScope("wallet"), epoch + 11}, Voided{TagScope("guild:7"), epoch + 12}))
+		})
+	})
+
+	ginkgo.Describe("a bitmap", func() {
+		const bitmapKey = "app:#filter:wallet:0"
+		shape := bloom.Shape{Bits: 1025, Hashes: 4}
+		// With a and b the top 44 bits of each half of XXH3-128, bit n of a key is (a + n*b + n³) mod Bits.
+		bitsOfAnn := func() string {
+			bits := make([]byte, 129)
+			for _, bit := range []int{879, 412, 976, 527} {
+				bits[bit/8] |= 0x80 >> (bit % 8)
+			}
+			return string(bits)
+		}()
+		header := func(state string, token Token, builtAt Time) string {
+			return state + string(token) + "0000000000001025" + "0000000000000004" + "1700000000000000" + "1700000000000042" +
+				fmt.Sprintf("%016d", builtAt) + "0000000000000001" + "               "
+		}
+		probe := func(texts ...string) *Bitmap { return &new(must(store.Probe(ctx, "wallet", texts)))[0] }
+
+		ginkgo.It("has the same bytes whether a key was announced or scanned", func() {
+			announced := must(store.StartBuild(ctx, probe(), shape, stamp))
+			Expect(store.Announce(ctx, "wallet", []string{"ann"})).To(Succeed())
+			Expect(stored(bitmapKey)).To(Equal(header("B", announced.token, 0) + bitsOfAnn))
+			announced.Abandon(ctx)
+
+			filter, began := bloom.New(shape), now()
+			filter.Add("ann")
+			scanned := must(store.StartBuild(ctx, probe(), shape, stamp))
+			Expect(scanned.Finish(ctx, filter.Bits, filter.Keys, time.Hour)).To(Succeed())
+			builtAt := probe().BuiltAt
+			Expect(builtAt).To(And(BeNumerically(">=", began), BeNumerically("<=", now())))
+			Expect(stored(bitmapKey)).To(Equal(header("R", scanned.token, builtAt) + bitsOfAnn))
+		})
+
+		ginkgo.It("is read by the scripts", func() {
+			put(bitmapKey, header("R", "00000000000000a1", loaded)+bitsOfAnn)
+			Expect(probe("ann", "bob")).To(Equal(&Bitmap{
+				key: bitmapKey, token: "00000000000000a1", Ready: true, Shape: shape, Stamp: stamp, BuiltAt: loaded, Keys: 1, Answers: []byte("10"),
+			}))
+		})
+	})
+})
