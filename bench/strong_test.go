@@ -43,7 +43,7 @@ func BenchmarkStrongReadAfterWrite(b *testing.B) {
 		if old.Load() > 0 || armed.Load() < rounds*9/10 {
 			tb.Fatalf("%d old reads in %d rounds, of which %d began with a copy in L1", old.Load(), rounds, armed.Load())
 		}
-		return rig.Figures{"old-reads": float64(old.Load()), "rounds": rounds, "rounds/s": rounds / took.Seconds()}
+		return rig.Figures{"old-reads": float64(old.Load()), "rounds": rounds, "held-in-L1-%": 100 * float64(armed.Load()) / rounds, "rounds/s": rounds / took.Seconds()}
 	})
 }
 

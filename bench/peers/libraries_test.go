@@ -128,7 +128,7 @@ func openGoRedisCache(tb testing.TB, s rig.Setup) instance {
 		opts.Redis = rig.Dial(tb, s.Redis)
 	}
 	cache := rediscache.New(opts)
-	load := func(item *rediscache.Item) (any, error) { return s.DB.Row(rig.IDOf(item.Key)), nil }
+	load := func(item *rediscache.Item) (any, error) { return s.DB.Row(rig.IDOf(item.Key)), nil } //nolint:unparam // the library sets the signature
 	return instance{Get: func(key string) (*rig.Player, error) {
 		p := new(rig.Player)
 		return p, cache.Once(&rediscache.Item{Ctx: bg, Key: key, Value: p, TTL: ttl, Do: load})
@@ -145,7 +145,7 @@ func openAside(tb testing.TB, s rig.Setup) instance {
 	tb.Cleanup(client.Close)
 	cache := rueidisaside.NewTypedCacheAsideClient(client, encodeString, decodeString)
 	ttl := cmp.Or(s.Fresh, rig.TTL)
-	load := func(_ context.Context, key string) (*rig.Player, error) { return s.DB.Row(rig.IDOf(key)), nil }
+	load := func(_ context.Context, key string) (*rig.Player, error) { return s.DB.Row(rig.IDOf(key)), nil } //nolint:unparam // the library sets the signature
 	return instance{
 		Get:    func(key string) (*rig.Player, error) { return cache.Get(bg, ttl, key, load) },
 		Delete: func(key string) error { return cache.Del(bg, key) },
