@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/tiercache/tiercache/bench/internal/rig"
+	"github.com/tiercache/tiercache/tier"
 )
 
 // BenchmarkStrongReadAfterWrite plays 100,000 rounds of an Update on one instance and then a Get on
@@ -24,8 +25,11 @@ func BenchmarkStrongReadAfterWrite(b *testing.B) {
 		var old, armed atomic.Int64
 		took := rig.Burst(tb, players, func(id int) error {
 			for range rounds / players {
-				if _, ok := reader.TryGet(key(id)); ok {
-					armed.Add(1)
+				for range 5 { // the last round's read need not have left a copy
+					if readFrom(reader, id, tier.SourceL1) == nil {
+						armed.Add(1)
+						break
+					}
 				}
 				if err := writer.Update(bg, key(id), levelUp(db, id)); err != nil {
 					return err
