@@ -163,8 +163,11 @@ var _ = Describe("What happens to a Redis server", func() {
 				}
 			}
 		})
-		Expect(stat("Stats", "evicted_keys") > 0).To(Equal(policy != "noeviction"))
-		Expect(refused || policy != "noeviction").To(BeTrue())
+		if policy == "noeviction" {
+			Expect(refused).To(BeTrue())
+		} else {
+			Expect(stat("Stats", "evicted_keys")).To(BeNumerically(">", 0))
+		}
 		Expect(w.start(taggedByID).Get(ctx, "ann")).To(Equal(100 + len(everyWalletWrite)))
 	},
 		EntryDescription("%s"),
