@@ -56,7 +56,7 @@ var _ = Describe("The bus", func() {
 		It("carries nothing for a load or a refresh", func() {
 			b := w.start()
 			broadcasts := w.loseBroadcasts(b)
-			w.leaveStale("ann", 100)
+			w.leaveStale(100)
 			Eventually(a.Lookup).WithArguments(ctx, "ann").Should(HaveField("Stale", false))
 			Expect(w.db.loads()).To(Equal(2))
 			Consistently(broadcasts.Dropped).Should(BeZero())

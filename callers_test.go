@@ -89,8 +89,8 @@ var _ = Describe("Callers", func() {
 
 		It("return by their deadline while another instance loads", func() {
 			a, b := w.start(), w.start()
-			load, _ := w.holdGet(a, "ann")
-			patient := b.queueForLease("ann")
+			load, _ := w.holdGet(a)
+			patient := b.queueForLease()
 			Eventually(hurried(getAnn(b)), busyMachine).Should(Receive(timedOut))
 			load.release()
 			Eventually(patient).Should(Receive(Equal(ok(100))))

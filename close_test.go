@@ -58,7 +58,7 @@ var _ = Describe("Close", func() {
 
 		It("lets a load finish for its caller", func() {
 			a := w.start()
-			load, read := w.holdGet(a, "ann")
+			load, read := w.holdGet(a)
 			first, second := closing(a.client), closing(a.client)
 			Consistently(first).ShouldNot(Receive())
 			Expect(second).NotTo(Receive())
@@ -71,7 +71,7 @@ var _ = Describe("Close", func() {
 
 		It("cancels the loads when its context ends", func() {
 			a := w.start()
-			_, read := w.holdGet(a, "ann")
+			_, read := w.holdGet(a)
 			Expect(a.client.Close(ended())).To(MatchError(context.Canceled))
 			Eventually(read).Should(Receive(HaveField("Err", MatchError(tier.ErrClosed))))
 		})
@@ -114,7 +114,7 @@ var _ = Describe("Close", func() {
 
 		It("leaves in Redis the value of a load that it waited for", func() {
 			a := w.start()
-			load, _ := w.holdGet(a, "ann")
+			load, _ := w.holdGet(a)
 			closed := closing(a.client)
 			Eventually(a.Delete).WithArguments(ctx).Should(MatchError(tier.ErrClosed))
 			load.release()
@@ -123,11 +123,11 @@ var _ = Describe("Close", func() {
 		})
 
 		It("does not wait for another instance's refresh", func() {
-			w.leaveStale("ann", 100)
+			w.leaveStale(100)
 			a, b, refresh := w.start(), w.start(), w.db.hold()
 			Expect(a.Get(ctx, "ann")).To(Equal(100))
 			Eventually(refresh.caught).Should(BeClosed())
-			b.queueForLease("ann")
+			b.queueForLease()
 			Eventually(closing(b.client)).Should(Receive(HaveField("Err", BeNil())))
 		})
 	})

@@ -63,7 +63,7 @@ var _ = Describe("An invalidation", func() {
 
 		DescribeTable("wins over a load on the same instance, which no later Get joins", func(write func(*instance) error) {
 			a := w.start()
-			load, early := w.holdGet(a, "ann")
+			load, early := w.holdGet(a)
 			w.db.set("ann", 50)
 			Expect(write(a)).To(Succeed())
 			Eventually(async(a.gold("ann"))).Should(Receive(Equal(ok(50))))
@@ -81,7 +81,7 @@ var _ = Describe("An invalidation", func() {
 
 		It("wins over a load on another instance", func() {
 			a, b := w.start(), w.start()
-			load, early := w.holdGet(a, "ann")
+			load, early := w.holdGet(a)
 			w.db.set("ann", 50)
 			Expect(b.Delete(ctx, "ann")).To(Succeed())
 			load.release()
@@ -92,15 +92,15 @@ var _ = Describe("An invalidation", func() {
 
 		It("sends those who waited for the overtaken load on without it", func() {
 			a, b := w.start(), w.start()
-			w.holdGet(a, "ann")
-			waiter := b.queueForLease("ann")
+			w.holdGet(a)
+			waiter := b.queueForLease()
 			w.db.set("ann", 50)
 			Expect(a.Delete(ctx, "ann")).To(Succeed())
 			Eventually(waiter).Should(Receive(Equal(ok(50))))
 		})
 
 		DescribeTable("by Set outlasts another instance's refresh", func(lapsed bool) {
-			w.leaveStale("ann", 1)
+			w.leaveStale(1)
 			a, b, refresh := w.startWithTimeout(time.Minute), w.start(), w.db.hold()
 			renewal := a.link.Hold(testenv.Script("renew"))
 			Expect(a.Get(ctx, "ann")).To(Equal(1))

@@ -62,8 +62,8 @@ var _ = Describe("The lease on a load", func() {
 
 		It("is renewed for as long as the load takes", func() {
 			a, b := w.start(), w.start()
-			load, _ := w.holdGet(a, "ann")
-			waiter := b.queueForLease("ann")
+			load, _ := w.holdGet(a)
+			waiter := b.queueForLease()
 			Consistently(w.db.loads, 3*time.Second).Should(Equal(1))
 			load.release()
 			Eventually(waiter).Should(Receive(Equal(ok(100))))
@@ -73,15 +73,15 @@ var _ = Describe("The lease on a load", func() {
 		It("does not hold up other keys", func() {
 			a := w.start()
 			w.db.set("bob", 5)
-			w.holdGet(a, "ann")
+			w.holdGet(a)
 			Eventually(async(a.gold("bob"))).Should(Receive(Equal(ok(5))))
 		})
 
 		It("frees a waiter that misses its wake-up", func() {
 			a, b := w.start(), w.start()
 			lost := w.loseBroadcasts(b)
-			load, _ := w.holdGet(a, "ann")
-			waiter := b.queueForLease("ann")
+			load, _ := w.holdGet(a)
+			waiter := b.queueForLease()
 			load.release()
 			Eventually(waiter).Should(Receive(Equal(ok(100))))
 			Eventually(lost.Dropped).Should(Equal(1))
@@ -134,7 +134,7 @@ var _ = Describe("The lease on a load", func() {
 				cfg.LoadTimeout = 200 * time.Millisecond
 				cfg.Load = func(_ context.Context, id string) (int, error) { return w.db.load(ctx, id) }
 			})
-			load, read := w.holdGet(a, "ann")
+			load, read := w.holdGet(a)
 			Eventually(read).Should(Receive(HaveField("Err", And(MatchError(context.DeadlineExceeded), MatchError(ContainSubstring("LoadTimeout"))))))
 			Expect(w.leased("ann")).To(BeFalse())
 
@@ -163,7 +163,7 @@ var _ = Describe("The lease on a load", func() {
 				a, b = w.start(), w.start()
 				w.loseBroadcasts(a)
 				acquire = a.link.Capture(testenv.Script("acquire"))
-				load, read = w.holdGet(a, "ann")
+				load, read = w.holdGet(a)
 				w.db.set("ann", 50)
 				Expect(b.Delete(ctx, "ann")).To(Succeed())
 			})
@@ -200,7 +200,7 @@ var _ = Describe("The lease on a load", func() {
 			})
 
 			It("does not end its successor's", func() {
-				w.holdGet(b, "ann")
+				w.holdGet(b)
 				load.release()
 				Eventually(read).Should(Receive())
 				Expect(w.leased("ann")).To(BeTrue())
@@ -224,7 +224,7 @@ var _ = Describe("The lease on a load", func() {
 			Eventually(holder.out).Should(gbytes.Say("loading"))
 			w.forgetScripts()
 			DeferCleanup(w.forgetScripts)
-			waiter := b.queueForLease("ann")
+			waiter := b.queueForLease()
 			Expect(w.db.loads()).To(BeZero())
 			holder.Kill()
 			Eventually(waiter, 3*time.Second).Should(Receive(Equal(ok(100))))

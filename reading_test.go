@@ -75,7 +75,7 @@ var _ = Describe("Reading", func() {
 
 		It("counts reads, loads and invalidations", func() {
 			a := w.start()
-			load, read := w.holdGet(a, "ann")
+			load, read := w.holdGet(a)
 			time.Sleep(20 * time.Millisecond)
 			load.release()
 			Eventually(read).Should(Receive(Equal(ok(100))))

@@ -41,12 +41,12 @@ func (w *world) startWithTimeout(timeout time.Duration, settings ...func(*wallet
 	return &instance{w.wallets(s, settings...), s}
 }
 
-// leaveStale loads a wallet into Redis and lets it turn stale. An entry carries its own times, so what
+// leaveStale loads Ann's wallet into Redis and lets it turn stale. An entry carries its own times, so what
 // other instances then load stays fresh for as long as they say.
-func (w *world) leaveStale(id string, gold int) {
+func (w *world) leaveStale(gold int) {
 	GinkgoHelper()
-	w.db.set(id, gold)
-	Expect(w.start(lasting(time.Millisecond, time.Millisecond, time.Hour)).Get(ctx, id)).To(Equal(gold))
+	w.db.set("ann", gold)
+	Expect(w.start(lasting(time.Millisecond, time.Millisecond, time.Hour)).Get(ctx, "ann")).To(Equal(gold))
 	time.Sleep(2 * time.Millisecond)
 }
 
@@ -56,20 +56,20 @@ func (w *world) leased(id string) bool {
 	return must(w.redis.Client.GetRange(ctx, w.key(id), 1, 1).Result()) == "L"
 }
 
-// holdGet begins a Get, and returns once its loader has read the database and is being held.
-func (w *world) holdGet(i *instance, id string) (*heldLoad, <-chan outcome[int]) {
+// holdGet begins a Get of Ann's wallet, and returns once its loader has read the database and is being held.
+func (w *world) holdGet(i *instance) (*heldLoad, <-chan outcome[int]) {
 	GinkgoHelper()
 	load := w.db.hold()
-	read := async(i.gold(id))
+	read := async(i.gold("ann"))
 	Eventually(load.caught).Should(BeClosed())
 	return load, read
 }
 
-// queueForLease begins a Get, and returns once Redis has answered its request for the lease.
-func (i *instance) queueForLease(id string) <-chan outcome[int] {
+// queueForLease begins a Get of Ann's wallet, and returns once Redis has answered its request for the lease.
+func (i *instance) queueForLease() <-chan outcome[int] {
 	GinkgoHelper()
 	asked := i.link.Capture(testenv.Script("acquire"))
-	read := async(i.gold(id))
+	read := async(i.gold("ann"))
 	Eventually(asked.Answered()).Should(BeClosed())
 	return read
 }

@@ -79,7 +79,7 @@ var _ = Describe("A stale value", func() {
 
 		It("does not exist when RefreshAfter equals L2TTL: readers wait for one load", func() {
 			a := aged(lasting(brief, brief, brief))
-			load, first := w.holdGet(a, "ann")
+			load, first := w.holdGet(a)
 			second := joinGet(a.Cache, "ann")
 			Consistently(second).ShouldNot(Receive())
 			load.release()
@@ -91,7 +91,7 @@ var _ = Describe("A stale value", func() {
 		Context("with WaitFresh", func() {
 			It("is traded for a refresh that comes in time", func() {
 				a := aged(waitingFor(time.Minute))
-				refresh, read := w.holdGet(a, "ann")
+				refresh, read := w.holdGet(a)
 				Consistently(read).ShouldNot(Receive())
 				refresh.release()
 				Eventually(read).Should(Receive(Equal(ok(50))))
@@ -126,7 +126,7 @@ var _ = Describe("A stale value", func() {
 
 	onEachTopology(func(w *world) {
 		BeforeEach(func() {
-			w.leaveStale("ann", 100)
+			w.leaveStale(100)
 			w.db.set("ann", 50)
 		})
 
@@ -160,7 +160,7 @@ var _ = Describe("A stale value", func() {
 			a, b, refresh := w.start(), w.start(waitingFor(time.Minute)), w.db.hold()
 			Expect(a.Get(ctx, "ann")).To(Equal(100))
 			Eventually(refresh.caught).Should(BeClosed())
-			read := b.queueForLease("ann")
+			read := b.queueForLease()
 			refresh.release()
 			Eventually(read).Should(Receive(Equal(ok(50))))
 			Expect(w.db.loads()).To(Equal(2))

@@ -157,9 +157,8 @@ var _ = Describe("A value", func() {
 		})
 
 		It("can be a protobuf message with a oneof, under the protobuf codec", func() {
-			load := func(name string) *structpb.Value { return structpb.NewStringValue(name) }
 			for _, source := range []tier.Source{tier.SourceLoader, tier.SourceL2} {
-				items := cacheOf(w.open(), load, encodedWith[*structpb.Value](proto.Codec()))
+				items := cacheOf(w.open(), structpb.NewStringValue, encodedWith[*structpb.Value](proto.Codec()))
 				first := must(items.Lookup(ctx, "sword"))
 				Expect(first.Source).To(Equal(source))
 				Expect(first.Value.GetStringValue()).To(Equal("sword"))
