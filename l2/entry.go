@@ -4,9 +4,10 @@ import (
 	"encoding/binary"
 	"hash/crc32"
 	"strconv"
+	"unsafe"
 )
 
-// The layout of an entry; lua/entry.lua is the other half.
+// The layout of an entry; lua/layout.lua is the other half.
 const (
 	format    = 0xF1 // version 1
 	plain     = '='  // the kind of an entry with no guard
@@ -103,7 +104,7 @@ func (e Entry) Record() (Record, bool) {
 	if len(e.record) < headSize {
 		return Record{}, false
 	}
-	b := []byte(e.record)
+	b := unsafe.Slice(unsafe.StringData(e.record), len(e.record)) // spares a copy; nothing writes to it
 	flags := b[4]
 	if binary.BigEndian.Uint32(b) != crc32.Checksum(b[4:], castagnoli) || flags >= flagTagged<<1 {
 		return Record{}, false

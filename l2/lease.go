@@ -55,11 +55,11 @@ type Grant struct {
 
 // Acquire answers each claim.
 func (s *Store) Acquire(ctx context.Context, terms Terms, claims []Claim) ([]Grant, error) {
-	token := NewToken()
+	token, epoch, counter := NewToken(), digits(terms.Stamp.Epoch), digits(terms.Stamp.Counter)
 	calls := make([]*call, len(claims))
 	for i, c := range claims {
 		calls[i] = acquireScript.call([]string{c.Key}, s.channel, c.Wake, string(token), c.Seen.head(), string(c.QueuedOn),
-			terms.Stamp.Epoch, terms.Stamp.Counter, terms.Cleared, terms.Background)
+			epoch, counter, terms.Cleared, terms.Background)
 		calls[i].verified = true
 	}
 	if err := s.pipe.do(ctx, calls...); err != nil {
@@ -141,7 +141,8 @@ func (s *Store) Settle(ctx context.Context, settlements []Settlement) ([]bool, e
 		if st.Action == Fill {
 			record = st.Record.encode()
 		}
-		calls[i] = settleScript.call([]string{st.Lease.Key}, s.channel, st.Wake, string(st.Lease.Token), st.Lease.since, string(st.Action), record)
+		calls[i] = settleScript.call([]string{st.Lease.Key}, s.channel, st.Wake, string(st.Lease.Token), digits(st.Lease.since),
+			string(st.Action), record, int64(st.Record.ExpiresAt/1000*1000))
 		calls[i].size = len(record)
 	}
 	if err := s.pipe.do(ctx, calls...); err != nil {

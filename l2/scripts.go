@@ -12,11 +12,11 @@ import (
 var luaFiles embed.FS
 
 var (
-	acquireScript    = assemble("acquire", "entry")
-	renewScript      = assemble("renew", "entry")
-	settleScript     = assemble("settle", "entry")
-	invalidateScript = assemble("invalidate", "entry", "announce")
-	lockScript       = assemble("lock", "entry", "announce")
+	acquireScript    = assemble("acquire", "layout", "acquire_cold", "entry")
+	renewScript      = assemble("renew", "layout", "entry")
+	settleScript     = assemble("settle", "layout", "settle_quiet", "entry")
+	invalidateScript = assemble("invalidate", "layout", "announce", "invalidate_plain", "entry")
+	lockScript       = assemble("lock", "layout", "entry", "announce")
 	recordScript     = assemble("record", "control", "announce")
 	beatScript       = assemble("beat", "control")
 	rosterScript     = assemble("roster")
@@ -26,11 +26,12 @@ var (
 
 type script struct{ source, sha string }
 
-// assemble puts a script after the libraries that it uses. Its first line names it, for SLOWLOG.
-func assemble(name string, libraries ...string) *script {
+// assemble puts a script after the parts that it uses. Its first line names it, for SLOWLOG. Merely
+// defining entry.lua's functions costs Redis as much as a usual call, so short cuts come before it.
+func assemble(name string, parts ...string) *script {
 	var source strings.Builder
 	source.WriteString("-- " + name + ": tiercache\n")
-	for _, file := range append(append([]string{"common"}, libraries...), name) {
+	for _, file := range append(append([]string{"common"}, parts...), name) {
 		text, err := luaFiles.ReadFile("lua/" + file + ".lua")
 		if err != nil {
 			panic(err) // the files are compiled in

@@ -102,4 +102,6 @@ func NewToken() Token { return Token(hex(rand.Uint64() | 1)) }
 
 func hex(n uint64) string { return fmt.Sprintf("%016x", n) }
 
+func digits(n int64) string { return fmt.Sprintf("%016d", n) }
+
 func micros(n int64) time.Duration { return time.Duration(n) * time.Microsecond }

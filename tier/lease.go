@@ -146,10 +146,13 @@ func (c *Cache[K, V]) claim(j job, flights []*flight[K, V]) (again []*flight[K, 
 			again, pause = append(again, f), min(pause, max(g.Left, time.Microsecond))
 		}
 	}
-	if len(granted) > 0 {
-		c.tasks.spawn(func() { c.loadLeased(j, t, terms.Stamp, granted) })
-	} else {
+	switch len(granted) {
+	case 0:
 		t.giveBack()
+	case len(flights):
+		c.loadLeased(j, t, terms.Stamp, granted)
+	default:
+		c.tasks.spawn(func() { c.loadLeased(j, t, terms.Stamp, granted) })
 	}
 	if unusable := c.answerFromSeen(j.values, changed); len(unusable) > 0 {
 		return append(again, unusable...), 0

@@ -1,10 +1,6 @@
--- An entry is FORMAT, a kind, a guard unless the kind is PLAIN, then the record if there is one.
-local FORMAT = string.char(241)
-local PLAIN, IDLE, LEASE, TURN, LOCK, REST = '=', '-', 'L', 'T', 'W', 'R'
-local GUARD, HEAD = 144, 47
+-- Reads the entry's guard, and gives the means to store it again.
 local FIELDS = { 'since', 'deadline', 'marker', 'turn', 'waiting', 'watched', 'epoch', 'counter' }
 local NOBODY = '0000000000000000'
-local TTL = 2000000      -- of a lease or lock between renewals
 local TURN_TIME = 100000 -- for queued readers, then the oldest writer, to come back after an unlock
 
 local guard = { kind = IDLE, token = NOBODY, since = 0, deadline = 0, marker = 0, turn = 0, waiting = 0, watched = 0, epoch = 0, counter = 0 }
