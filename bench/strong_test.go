@@ -2,11 +2,15 @@ package bench
 
 import (
 	"context"
+	"fmt"
 	"sync/atomic"
 	"testing"
 	"time"
 
+	"github.com/redis/go-redis/v9"
+
 	"github.com/tiercache/tiercache/bench/internal/rig"
+	"github.com/tiercache/tiercache/internal/testenv"
 	"github.com/tiercache/tiercache/tier"
 )
 
@@ -59,19 +63,33 @@ func levelUp(db *rig.Database, id int) func(context.Context) error {
 }
 
 // BenchmarkUpdate updates a key that 8 instances hold in L1. round-trips is the median time over
-// that of a PING; on loopback it includes the other instances' share of the same cores.
+// that of a PING. On loopback that is mostly the other instances' share of the same cores, so it is
+// also measured with a delay on every link.
 func BenchmarkUpdate(b *testing.B) {
-	b.Run("mode=plain", func(b *testing.B) { update(b, false) })
-	b.Run("mode=strong", func(b *testing.B) { update(b, true) })
+	for _, delay := range []time.Duration{0, time.Millisecond} {
+		b.Run(fmt.Sprint("delay=", delay, "/mode=plain"), func(b *testing.B) { update(b, false, delay) })
+		b.Run(fmt.Sprint("delay=", delay, "/mode=strong"), func(b *testing.B) { update(b, true, delay) })
+	}
 }
 
-func update(b *testing.B, strong bool) {
+func update(b *testing.B, strong bool, delay time.Duration) {
 	server, db := rig.Redis(b), &rig.Database{Versions: make([]atomic.Int64, 1)}
+	dial := func() redis.UniversalClient {
+		if delay == 0 {
+			return rig.Dial(b, server)
+		}
+		link, err := server.NewLink()
+		rig.Must(b, err)
+		b.Cleanup(link.Close)
+		link.Delay(testenv.All, delay)
+		return link.Client()
+	}
+	pinger := dial()
 	cfg := rig.Config[string](db)
 	cfg.Strong = strong
 	fleet := make([]*cache, 8)
 	for i := range fleet {
-		fleet[i] = instance(b, server, cfg)
+		fleet[i] = rig.New(b, rig.Connect(b, dial()), cfg)
 	}
 	rig.Must(b, fleet[0].Delete(bg, key(0))) // the first write waits for a new roster to settle
 
@@ -89,7 +107,7 @@ func update(b *testing.B, strong bool) {
 				return current
 			})
 		}
-		pings = append(pings, rig.RoundTrip(b, server))
+		pings = append(pings, rig.Timed(b, func() error { return pinger.Ping(bg).Err() }))
 	}
 	median, ping := rig.Quantile(updates, 0.5), rig.Quantile(pings, 0.5)
 	b.ReportMetric(0, "ns/op")
