@@ -1,4 +1,4 @@
--- The usual case, at half the cost: a delete with no guard to keep or leave.
+-- The usual case: a delete with no guard to keep or leave.
 if ARGV[5] == '0' and ARGV[7] == '' then
   local kind = redis.pcall('GETRANGE', key, '1', '1')
   if kind == '' or kind == PLAIN then

@@ -1,4 +1,4 @@
--- The usual case, at a third of the cost: a fill that nobody waits for. ARGV[7] is when it expires.
+-- The usual case: a fill that nobody waits for. ARGV[7] is when it expires.
 if ARGV[5] == 'fill' then
   local raw, ms = redis.pcall('GETRANGE', key, '1', '113'), math.ceil((tonumber(ARGV[7]) - now) / 1000)
   if type(raw) == 'string' and ms > 0 and string.sub(raw, 1, 33) == LEASE .. ARGV[3] .. ARGV[4] and string.sub(raw, 50) == UNDISTURBED
