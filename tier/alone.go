@@ -72,7 +72,11 @@ func (c *Cache[K, V]) loadAfterUpdate(j job, f *flight[K, V], g *gate) {
 		f.land(answer[V]{source: SourceLoader, err: err})
 		return
 	}
-	defer g.turn.Release(1)
+	if j.purpose == forCaller {
+		defer g.turn.Release(1)
+	} else { // nobody may wait behind the background queue, and a later Update ends this flight anyway
+		g.turn.Release(1)
+	}
 	c.loadIntoL1(j, []*flight[K, V]{f})
 }
 

@@ -35,10 +35,10 @@ func (c *Cache[K, V]) Update(ctx context.Context, key K, write func(context.Cont
 	s := c.shardOf(key)
 	g := s.joinGate(key, true)
 	defer s.leaveGate(key, g)
-	if err := g.turn.Acquire(ctx, 1); err != nil {
+	if err := g.turn.Acquire(ctx, wholeGate); err != nil {
 		return err
 	}
-	defer g.turn.Release(1)
+	defer g.turn.Release(wholeGate)
 
 	lock, err := c.fleet.Lock(ctx, text)
 	if err != nil {
@@ -85,6 +85,9 @@ type gate struct {
 	users int
 }
 
+// wholeGate is what a writer takes of a gate. A load takes 1, so loads do not wait for each other.
+const wholeGate = 1 << 30
+
 // joinGate returns nil if the key has no gate and create is false.
 func (s *shard[K, V]) joinGate(key K, create bool) *gate {
 	s.mu.Lock()
@@ -94,7 +97,7 @@ func (s *shard[K, V]) joinGate(key K, create bool) *gate {
 		if !create {
 			return nil
 		}
-		g = &gate{turn: semaphore.NewWeighted(1)}
+		g = &gate{turn: semaphore.NewWeighted(wholeGate)}
 		put(&s.gates, key, g)
 	}
 	g.users++
