@@ -15,6 +15,9 @@ func (c *Cache[K, V]) install(f *flight[K, V], e *entry[K, V]) {
 		c.retryPin(f.shard.pins[f.key])
 		return
 	}
+	if c.superseded(f) {
+		return
+	}
 	if f.purpose == forRefresh { // a read that is still under way may hold the stale value
 		delete(f.shard.flights[forCaller], f.key)
 	}
@@ -28,6 +31,16 @@ func (c *Cache[K, V]) voided(f *flight[K, V], it *item[V]) bool {
 	}
 	standing, _ := c.fleet.Judge(f.seq, it.tagList())
 	return standing == fleet.Void
+}
+
+// superseded reports whether a flight began before a gap in the bus, and L1's copy is from after it.
+func (c *Cache[K, V]) superseded(f *flight[K, V]) bool {
+	if f.seq >= c.barrier.Load() {
+		return false
+	}
+	old := c.l1.Find(f.key)
+	standing, _ := c.fleet.Judge(f.seq, nil)
+	return standing == fleet.Doubtful && old != nil && old.Item.checked.Load() > f.seq
 }
 
 // reinstall replaces an old copy with a renewed one, unless a refresh has replaced it first.
