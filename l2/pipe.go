@@ -3,6 +3,7 @@ package l2
 import (
 	"context"
 	"errors"
+	"runtime"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -154,9 +155,12 @@ func (p *pipe) dispatch() {
 
 func (p *pipe) run() {
 	wake := make(chan struct{}, 1)
-	for {
-		t := p.next(wake)
-		switch {
+	for crowded := false; ; {
+		if crowded { // callers that are ready to run would fill this trip, and save one of their own
+			runtime.Gosched()
+		}
+		var t *trip
+		switch t, crowded = p.next(wake, crowded); {
 		case t == nil:
 			if _, open := <-wake; !open {
 				return
@@ -169,14 +173,14 @@ func (p *pipe) run() {
 	}
 }
 
-// next takes the oldest trip, or parks the runner.
-func (p *pipe) next(wake chan struct{}) *trip {
+// next takes the oldest trip, or parks the runner. It also tells whether there are many callers.
+func (p *pipe) next(wake chan struct{}, wasCrowded bool) (t *trip, crowded bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if len(p.queue) > 0 {
-		t := p.queue[0]
+		t = p.queue[0]
 		p.queue = append(p.queue[:0], p.queue[1:]...)
-		return t
+		return t, p.running > 1 || len(t.keys)+len(t.calls) > 1
 	}
 	p.running--
 	if p.closed {
@@ -184,7 +188,7 @@ func (p *pipe) next(wake chan struct{}) *trip {
 	} else {
 		p.parked = append(p.parked, wake)
 	}
-	return nil
+	return nil, wasCrowded
 }
 
 // replaceRunner gives up on a runner that is stuck in the client.
