@@ -84,7 +84,7 @@ func (s *hotSet[K]) claim(key K, tag, hits uint32, now clock.Time) (way int, ok 
 	if rand.Uint64N(least+uint64(hits)) < least { //nolint:gosec // not a secret
 		return 0, false
 	}
-	s.tags[way], s.totals[way], s.ways[way] = tag, 0, hotWay[K]{key: key, since: now}
+	s.tags[way], s.totals[way], s.ways[way] = tag, 0, hotWay[K]{key: detached(key), since: now}
 	return way, true
 }
 

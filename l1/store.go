@@ -32,13 +32,16 @@ type Limits struct {
 
 // Entry is one key's place in a Store. Allocate it, fill Item and Put it once. Never copy it.
 type Entry[K comparable, T any] struct {
-	node *node[K, T]   // its place in the window; nil in the main part. Guarded by Store.mu
-	cost uint32        // in the unit of the limit
-	told atomic.Uint32 // how much of sampler.allowance it has used
-	key  K             // next to Item, so that a hit touches few cache lines
+	// With the first 24 bytes of Item, this fills the one cache line that a hit reads.
+	keyBytes [shortKey]byte
+	cost     uint32        // in the unit of the limit
+	told     atomic.Uint32 // how much of sampler.allowance it has used
+	key      K
 
 	// Item is the caller's. The store never reads it.
 	Item T
+
+	node *node[K, T] // its place in the window; nil in the main part. Guarded by Store.mu
 }
 
 // Stats describes a Store at one moment.
@@ -55,6 +58,8 @@ type Store[K comparable, T any] struct {
 	sampler sampler
 	hot     *hotKeys[K]
 	policy  *policy
+
+	stringKeys bool
 
 	// Costs are in bytes, or 1 for each entry.
 	inBytes                   bool
@@ -80,7 +85,7 @@ func New[K comparable, T any](limits Limits) (*Store[K, T], error) {
 		return nil, fmt.Errorf("l1: limits of %d entries and %d bytes: set exactly one, above zero",
 			limits.Entries, limits.Bytes)
 	}
-	s := &Store[K, T]{limit: int64(limits.Entries), hot: new(hotKeys[K])}
+	s := &Store[K, T]{limit: int64(limits.Entries), hot: new(hotKeys[K]), stringKeys: isString[K]()}
 	expected := s.limit
 	if limits.Bytes > 0 {
 		s.inBytes, s.limit, expected = true, limits.Bytes, limits.Bytes/typicalEntry
@@ -113,7 +118,7 @@ func (s *Store[K, T]) Put(key K, e *Entry[K, T], size int64, transient bool) {
 	if key != key { //nolint:gocritic // a key holding NaN could never be found or removed
 		return
 	}
-	e.key = key
+	e.setKey(key, s.stringKeys)
 	cost := s.costOf(size)
 	if cost > min(s.limit, math.MaxUint32) {
 		s.Delete(key)
