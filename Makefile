@@ -1,5 +1,5 @@
 # REDIS_SERVER=/path and MARIADBD=/path choose the server binaries.
-PROCS ?= 4
+PROCS ?= 6
 SOAK ?= 5m
 FUZZTIME ?= 10s
 GINKGO = go tool ginkgo --race --fail-on-pending --fail-on-empty

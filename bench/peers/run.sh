@@ -7,7 +7,7 @@
 #   TRACE=path     a trace in ARC format, plain or .gz, for the hit ratio
 #   CHART=path     default docs/benchmarks.svg
 #
-# The raw results are left in bench/peers/results.out.
+# It takes about 9 minutes. The raw results are left in bench/peers/results.out.
 set -euo pipefail
 
 fail() {
