@@ -104,7 +104,7 @@ func (c *connection) close() {
 // registered reads the caches' descriptions without starting a node, whose heartbeat would create
 // keys under a mistyped prefix.
 func (c *connection) registered(ctx context.Context) ([]fleet.Spec, error) {
-	return (&fleet.Node{Store: c.store}).Registered(ctx)
+	return fleet.Registered(ctx, c.store)
 }
 
 // caches is registered, for the commands that need at least one.

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/tiercache/tiercache/invalidation"
+	"github.com/tiercache/tiercache/l2"
 )
 
 // Spec is what a writer must know about a cache. It is stored in Redis as JSON.
@@ -89,8 +90,8 @@ func (c *Cache) register(ctx context.Context) {
 }
 
 // Registered returns the caches that any instance has registered, by name.
-func (n *Node) Registered(ctx context.Context) ([]Spec, error) {
-	descriptions, err := n.Store.Registered(ctx)
+func Registered(ctx context.Context, store *l2.Store) ([]Spec, error) {
+	descriptions, err := store.Registered(ctx)
 	if err != nil {
 		return nil, err
 	}
