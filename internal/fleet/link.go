@@ -171,6 +171,9 @@ func (n *Node) setRedis(err error) {
 			}
 		}
 		defer n.backlog.reregister()
+	case err == nil && !l.hearing && !l.deafNoted && clock.Now().Sub(l.deafSince) > beatEvery:
+		l.deafNoted = true // only after a good heartbeat, or every outage would be logged twice
+		n.log.Warn("tier: invalidations are not being heard; every read goes to Redis")
 	}
 	recovered := err == nil && !l.up
 	l.up, l.err = err == nil, err
@@ -244,10 +247,6 @@ func (n *Node) echoOverdue() bool {
 	now, limit := clock.Now(), echoLimit
 	if !l.hearing {
 		limit += n.timeout // for the handshake of a new subscription
-		if !l.deafNoted && now.Sub(l.deafSince) > beatEvery {
-			l.deafNoted = true
-			n.log.Warn("tier: invalidations are not being heard; every read goes to Redis")
-		}
 	}
 	if now.Sub(l.since) <= limit {
 		return false
