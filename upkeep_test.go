@@ -115,14 +115,20 @@ var _ = Describe("What happens to a Redis server", func() {
 				It("hits go on, misses are kept in L1, and a new instance can join", func() {
 					Expect(a.Get(ctx, "ann")).To(Equal(100))
 					fill()
-					c := w.start(taggedByID)
-					Expect(c.Lookup(ctx, "ann")).To(beGoldFrom(tier.SourceL2, 100))
 					w.db.set("bob", 1)
-					Expect(c.Lookup(ctx, "bob")).To(beGoldFrom(tier.SourceLoader, 1))
-					Expect(c.Lookup(ctx, "bob")).To(beGoldFrom(tier.SourceL1, 1))
+					Expect(b.Lookup(ctx, "bob")).To(beGoldFrom(tier.SourceLoader, 1))
+					Expect(b.Lookup(ctx, "bob")).To(beGoldFrom(tier.SourceL1, 1))
+
+					c := joinFullRedis(w)
+					Expect(c.Lookup(ctx, "ann")).To(beGoldFrom(tier.SourceL2, 100))
+					Expect(c.Get(ctx, "bob")).To(Equal(1))
 					w.db.set("bob", 2)
 					Expect(a.Delete(ctx, "bob")).To(Succeed())
+					Eventually(b.gold("bob")).Should(Equal(2))
 					Eventually(c.gold("bob")).Should(Equal(2))
+
+					makeRoom()
+					c.awaitHealthy()
 				})
 
 				It("a Filter still learns of new rows", func() {
@@ -168,7 +174,7 @@ var _ = Describe("What happens to a Redis server", func() {
 		} else {
 			Expect(stat("Stats", "evicted_keys")).To(BeNumerically(">", 0))
 		}
-		Expect(w.start(taggedByID).Get(ctx, "ann")).To(Equal(100 + len(everyWalletWrite)))
+		Expect(joinFullRedis(w).Get(ctx, "ann")).To(Equal(100 + len(everyWalletWrite)))
 	},
 		EntryDescription("%s"),
 		Entry(nil, "noeviction"), Entry(nil, "allkeys-lru"), Entry(nil, "allkeys-lfu"), Entry(nil, "allkeys-random"),
@@ -233,3 +239,11 @@ var _ = Describe("What happens to a Redis server", func() {
 		Entry("behind, on cluster", Label("cluster"), testenv.Cluster, -time.Hour),
 	)
 })
+
+// joinFullRedis does not wait for the bus, because a full Redis 8 refuses new subscriptions.
+func joinFullRedis(w *world) *instance {
+	GinkgoHelper()
+	s := w.openOn(must(w.redis.NewLink()))
+	Eventually(s.client.Stats).Should(HaveField("RedisUp", true))
+	return &instance{w.wallets(s, taggedByID), s}
+}

@@ -35,8 +35,10 @@ type link struct {
 	start    func()
 
 	// Only keepBeating uses these.
-	beats   uint64
-	masters uint64
+	beats     uint64
+	masters   uint64
+	lostAt    clock.Time // when Redis last turned out to have lost data
+	thrashing bool       // twice within a second: it is evicting whatever is written
 
 	mu        sync.Mutex
 	next      *round
@@ -111,6 +113,10 @@ func (n *Node) keepBeating(ctx context.Context) {
 		close(r.done)
 
 		if r.err == nil {
+			if l.thrashing { // or the instances would answer each other's new epochs without pause
+				l.thrashing = false
+				sleep(ctx, probeEvery)
+			}
 			l.kick.Wait(ctx, beatEvery)
 			continue
 		}
@@ -140,14 +146,22 @@ func (n *Node) beat(ctx context.Context) error {
 	n.Ledger.merge(control, &n.Store.Clock)
 	n.Store.Adopt(control.Stamp.Epoch)
 	if known.Epoch != 0 && known.Epoch != control.Stamp.Epoch {
-		n.log.Warn("tier: Redis has lost data, so every cached entry is void")
-		n.backlog.reregister()
+		n.noteLoss()
 	}
 	if l.masters != 0 && l.masters != control.Masters {
 		n.resendRecent()
 	}
 	l.masters = control.Masters
 	return nil
+}
+
+func (n *Node) noteLoss() {
+	l, now := &n.link, clock.Now()
+	if l.thrashing = l.lostAt != 0 && now.Sub(l.lostAt) < time.Second; !l.thrashing {
+		n.log.Warn("tier: Redis has lost data, so every cached entry is void")
+	}
+	l.lostAt = now
+	n.backlog.reregister()
 }
 
 // setRedis closes the breaker if err is nil, and opens it otherwise.
