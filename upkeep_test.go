@@ -11,6 +11,7 @@ import (
 	. "github.com/onsi/gomega"
 
 	"github.com/tiercache/tiercache/internal/testenv"
+	"github.com/tiercache/tiercache/invalidation"
 	"github.com/tiercache/tiercache/tier"
 )
 
@@ -184,15 +185,18 @@ var _ = Describe("What happens to a Redis server", func() {
 	It("dropping a subscriber whose buffer overflows loses no invalidation", Label("standalone"), func() {
 		w := ownWorld(testenv.Standalone, "--client-output-buffer-limit", "pubsub", "32kb", "0", "0")
 		w.db.set("ann", 100)
-		a, b := w.start(taggedByID), w.start(taggedByID)
+		b := w.start()
 		Expect(b.Get(ctx, "ann")).To(Equal(100))
 
-		tags := []string{"ann"}
-		for _, id := range playerIDs(400) {
-			tags = append(tags, strings.Repeat("x", 200)+id)
-		}
+		// One script floods the subscribers and then deletes, so that its message is lost for certain.
 		w.db.set("ann", 50)
-		Expect(a.client.DeleteTags(ctx, tags...)).To(Succeed())
+		filler := invalidation.Message{Kind: invalidation.Wake, Cache: "wallet", Items: []string{strings.Repeat("x", 1000)}}
+		deleted := invalidation.Message{Kind: invalidation.Keys, Cache: "wallet", Items: []string{"ann"}}
+		Expect(w.redis.Client.Eval(ctx, `
+			for _ = 1, 200 do redis.call('PUBLISH', ARGV[1], ARGV[2]) end
+			redis.call('PUBLISH', ARGV[1], ARGV[3])
+			return redis.call('DEL', KEYS[1])`,
+			[]string{w.key("ann")}, w.prefix+":#bus:0", filler.Encode(), deleted.Encode()).Int()).To(Equal(1))
 		Eventually(w.redis.MasterOf("").Log).Should(ContainSubstring("output buffer limits"))
 		Eventually(b.gold("ann")).Should(Equal(50))
 		b.awaitHealthy()
