@@ -164,6 +164,24 @@ var _ = Describe("A Redis outage", func() {
 			Eventually(a.Lookup).WithArguments(ctx, "ann").Should(beGoldFrom(tier.SourceL1, 50))
 		})
 
+		It("keeps a refresh from one outage off the newer copy that the next one serves", func() {
+			shortL1 := func(c *walletConfig) { c.L1TTL, c.RefreshAfter = 300*time.Millisecond, time.Hour }
+			a, b := w.startForOutage(shortL1), w.start(shortL1)
+			Expect(a.Get(ctx, "ann")).To(Equal(100))
+			a.loseRedis()
+			refresh := w.db.hold()
+			Eventually(a.Lookup).WithArguments(ctx, "ann").Should(HaveField("Stale", true))
+			Eventually(refresh.caught).Should(BeClosed())
+			w.db.set("ann", 50)
+			Expect(b.Set(ctx, "ann", 50)).To(Succeed())
+
+			a.regainRedis()
+			Expect(a.Lookup(ctx, "ann")).To(beGoldFrom(tier.SourceL2, 50))
+			refresh.release()
+			a.loseRedis()
+			Consistently(a.gold("ann")).Should(Equal(50))
+		})
+
 		It("serves a copy while the database is down too, but never past L2TTL", func() {
 			const life = 3 * time.Second
 			a := w.startForOutage(func(c *walletConfig) { c.L1TTL, c.L2TTL, c.Jitter = 100*time.Millisecond, life, -1 })

@@ -132,6 +132,22 @@ var _ = Describe("A Strong cache", func() {
 			Expect(enrolments.Commands()).To(BeEmpty())
 		})
 
+		It("lets the roster of dead instances expire, although others keep writing", func() {
+			dead := w.startForOutage(strongReads)
+			dead.holdsInL1("ann", 100)
+			Expect(a.Close(ctx)).To(Succeed())
+			Expect(b.Close(ctx)).To(Succeed())
+			dead.loseRedis()
+			end := func() time.Duration { return must(w.redis.Client.PExpireTime(ctx, w.rosterKey()).Result()) }
+			due := end()
+			Expect(due).To(BeNumerically(">", 0))
+
+			asked := a.link.Record(askingForAcks)
+			Expect(a.client.DeleteTags(ctx, "ann")).To(Succeed())
+			Expect(asked.Commands()).NotTo(BeEmpty())
+			Expect(end()).To(BeNumerically("<=", due))
+		})
+
 		It("gets past an instance that has gone deaf, which then serves no copy", func() {
 			b.link.Silence(testenv.Subscriptions)
 			Expect(a.Update(ctx, "ann", w.commit("ann", 50))).To(Succeed())

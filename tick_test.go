@@ -224,6 +224,16 @@ var _ = Describe("Reads for a tick", func() {
 				Expect(a.Stats()).To(And(HaveField("L1Entries", 0), HaveField("Loads", BeEquivalentTo(1))))
 			})
 
+			It("has what a second Pin read, even if that could not be cached", func() {
+				a := w.start(func(cfg *walletConfig) {
+					cfg.ExpiresAt = func(string, int) time.Time { return time.Now().Add(-time.Minute) }
+				})
+				Expect(pin(a, "ann")()).To(last(100))
+				w.db.set("ann", 50)
+				Expect(a.Delete(ctx, "ann")).To(Succeed())
+				Expect(pin(a, "ann")()).To(last(50))
+			})
+
 			It("follows a key until its last Pinned is closed", func() {
 				a := w.start()
 				first, second := must(a.Pin(ctx, "ann")), must(a.Pin(ctx, "ann"))

@@ -92,6 +92,17 @@ var _ = Describe("What happens to a Redis server", func() {
 				Expect(w.start(taggedByID).Get(ctx, "ann")).To(Equal(50))
 			})
 
+			It("evicting each new epoch at once causes no storm of heartbeats", func() {
+				const losses, pause = 10, 100 * time.Millisecond
+				beats, began := a.link.Record(testenv.Script("beat")), time.Now()
+				Eventually(func() int {
+					must(topology.Client.Del(ctx, w.prefix+":#control").Result())
+					return len(beats.Commands())
+				}).WithPolling(0).Should(BeNumerically(">", 2*losses))
+				Expect(time.Since(began)).To(BeNumerically(">", losses*pause))
+				Expect(a.timesLogged("Redis has lost data")).To(BeNumerically("<", losses))
+			})
+
 			Context("when it is full", func() {
 				fill, makeRoom := onMasters("CONFIG", "SET", "maxmemory", "1"), onMasters("CONFIG", "SET", "maxmemory", "0")
 				AfterEach(makeRoom)
