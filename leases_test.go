@@ -70,6 +70,19 @@ var _ = Describe("The lease on a load", func() {
 			Expect(w.db.loads()).To(Equal(1))
 		})
 
+		It("is renewed while a large value is on its way to Redis", func() {
+			a, b := w.startWithTimeout(time.Minute), w.start()
+			fill := a.link.Hold(testenv.Script("settle"))
+			read := async(a.gold("ann"))
+			Eventually(fill.Caught()).Should(BeClosed())
+			waiter := b.queueForLease()
+			Consistently(w.db.loads, 3*time.Second).Should(Equal(1))
+			fill.Release()
+			Eventually(read).Should(Receive(Equal(ok(100))))
+			Eventually(waiter).Should(Receive(Equal(ok(100))))
+			Expect(w.db.loads()).To(Equal(1))
+		})
+
 		It("does not hold up other keys", func() {
 			a := w.start()
 			w.db.set("bob", 5)
