@@ -82,7 +82,8 @@ var _ = Describe("Clearing a cache", func() {
 			Expect(a.Warm(ctx, slices.Values(playerIDs(1000)), nil)).To(Succeed())
 
 			before := serverCalls(w.redis)
-			sent := a.link.Record(testenv.Not(testenv.Script("beat")), testenv.Not(testenv.Named("ping", "cluster", "hset")))
+			// A slow Warm's last renewals may still be on their way.
+			sent := a.link.Record(testenv.Not(testenv.Script("beat", "renew")), testenv.Not(testenv.Named("ping", "cluster", "hset")))
 			Expect(a.Clear(ctx)).To(Succeed())
 			Expect(a.Lookup(ctx, "0")).To(HaveField("Source", tier.SourceLoader))
 

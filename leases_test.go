@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"runtime"
+	"strings"
 	"time"
 
 	. "github.com/onsi/ginkgo/v2"
@@ -71,16 +72,22 @@ var _ = Describe("The lease on a load", func() {
 		})
 
 		It("is renewed while a large value is on its way to Redis", func() {
-			a, b := w.startWithTimeout(time.Minute), w.start()
-			fill := a.link.Hold(testenv.Script("settle"))
-			read := async(a.gold("ann"))
+			const size = 1 << 20
+			large := func(string) string { return strings.Repeat("x", size) }
+			a := w.open(func(o *tier.Options) { o.RedisTimeout = time.Minute })
+			maps, fill := cacheOf(a, large), a.link.Hold(testenv.Script("settle"))
+			read := async(func() (string, error) { return maps.Get(ctx, "map") })
 			Eventually(fill.Caught()).Should(BeClosed())
-			waiter := b.queueForLease()
-			Consistently(w.db.loads, 3*time.Second).Should(Equal(1))
+
+			elsewhere := cacheOf(w.open(), large)
+			waiter := async(func() (tier.Source, error) {
+				result, err := elsewhere.Lookup(ctx, "map")
+				return result.Source, err
+			})
+			Consistently(waiter, 3*time.Second).ShouldNot(Receive())
 			fill.Release()
-			Eventually(read).Should(Receive(Equal(ok(100))))
-			Eventually(waiter).Should(Receive(Equal(ok(100))))
-			Expect(w.db.loads()).To(Equal(1))
+			Eventually(read).Should(Receive(HaveField("Value", HaveLen(size))))
+			Eventually(waiter).Should(Receive(Equal(ok(tier.SourceL2))))
 		})
 
 		It("does not hold up other keys", func() {

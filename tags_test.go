@@ -153,7 +153,7 @@ var _ = Describe("DeleteTags", func() {
 			red, a := w.signUp("red", 100, 1), w.start(taggedByGuild, w.inBatches)
 			must(a.GetMany(ctx, red))
 			Expect(a.client.DeleteTags(ctx, "loads-the-script")).To(Succeed())
-			traffic := a.link.Record(testenv.Named("EVAL", "EVALSHA", "DEL", "UNLINK", "SCAN", "KEYS"), testenv.Not(testenv.Script("beat", "roster")))
+			traffic := a.link.Record(testenv.Named("EVAL", "EVALSHA", "DEL", "UNLINK", "SCAN", "KEYS"), testenv.Not(testenv.Script("beat", "roster", "renew")))
 			Expect(a.client.DeleteTags(ctx, "red")).To(Succeed())
 			Expect(traffic.Commands()).To(ConsistOf(HaveField("Script", "record")))
 			Expect(w.walletsInRedis(red...)).To(BeEquivalentTo(100))

@@ -134,6 +134,9 @@ type Settlement struct {
 
 // Settle reports for each lease whether it was still held. If not, nothing was changed.
 func (s *Store) Settle(ctx context.Context, settlements []Settlement) ([]bool, error) {
+	if slow := slowToSend(settlements); len(slow) > 0 {
+		defer s.Keep(slow...)()
+	}
 	calls := make([]*call, len(settlements))
 	for i := range settlements {
 		st := &settlements[i]
@@ -153,4 +156,15 @@ func (s *Store) Settle(ctx context.Context, settlements []Settlement) ([]bool, e
 		held[i] = c.reply().int(0) == 1
 	}
 	return held, nil
+}
+
+// slowToSend returns the leases that could lapse while their values are on the way. Renewals of the
+// others would only queue behind their own fills.
+func slowToSend(settlements []Settlement) (leases []Lease) {
+	for i := range settlements {
+		if len(settlements[i].Record.Payload) >= maxTripBytes {
+			leases = append(leases, settlements[i].Lease)
+		}
+	}
+	return leases
 }

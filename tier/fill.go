@@ -16,13 +16,13 @@ func (c *Cache[K, V]) loadLeased(j job, t turn, stamp l2.Stamp, flights []*fligh
 	}
 	stopRenewing := c.node.Store.Keep(leases...)
 	results := c.load(j, t, flights)
+	stopRenewing()
 
 	settlements := make([]l2.Settlement, len(flights))
 	for i, f := range flights {
 		settlements[i] = c.settlement(f, results[i], stamp)
 	}
 	held, err := c.node.Store.Settle(context.Background(), settlements)
-	stopRenewing() // only now: sending a large value can outlast a lease
 	for i, f := range flights {
 		a := results[i].answer()
 		switch action := settlements[i].Action; {
