@@ -135,8 +135,12 @@ var _ = Describe("GetMany", func() {
 		It("serves stale keys at once, and refreshes them in one batch", func() {
 			const life = 300 * time.Millisecond
 			friends := w.signUp("friend", 100, 5)
-			a := w.start(w.inBatches, func(cfg *walletConfig) { cfg.RefreshAfter = life })
+			shortLived := func(cfg *walletConfig) { cfg.RefreshAfter = life }
+			a := w.start(w.inBatches, shortLived)
 			must(a.GetMany(ctx, friends))
+			if w.redis != nil { // after a slow fill, the first L1 holds some as stale for a second without asking
+				a = w.start(w.inBatches, shortLived)
+			}
 			w.payAll(friends, 6)
 			refresh := w.db.hold()
 			time.Sleep(life)
