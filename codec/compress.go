@@ -68,3 +68,29 @@ func (c compressed) Unmarshal(data []byte, v any) error {
 	}
 	return c.inner.Unmarshal(raw, v)
 }
+
+// UncompressedSize lets a cache weigh a value by what it takes in memory. It reads the frame's header;
+// only a frame that was compressed twice has to be unpacked. A damaged frame weighs its own length.
+func (c compressed) UncompressedSize(data []byte) int {
+	if len(data) == 0 {
+		return 0
+	}
+	body := data[1:]
+	inner, nested := c.inner.(compressed)
+	if data[0] == frameS2 {
+		size, err := s2.DecodedLen(body)
+		if err != nil || size > MaxSize {
+			return len(data)
+		}
+		if !nested {
+			return size
+		}
+		if body, err = s2.Decode(nil, body); err != nil {
+			return len(data)
+		}
+	}
+	if nested {
+		return inner.UncompressedSize(body)
+	}
+	return len(body)
+}

@@ -38,7 +38,7 @@ var _ = DescribeTableSubtree("A message with a oneof", func(c codec.Codec) {
 	DescribeTable("survives", func(m *structpb.Value) {
 		data, err := h.Encode(m)
 		Expect(err).NotTo(HaveOccurred())
-		got, err := h.Decode(data)
+		got, err := h.Decode(values.Encoded{Payload: data})
 		Expect(err).NotTo(HaveOccurred())
 		Expect(protobuf.Equal(got, m)).To(BeTrue())
 		Expect(got == nil).To(Equal(m == nil))
@@ -62,7 +62,7 @@ var _ = DescribeTableSubtree("A message with a oneof", func(c codec.Codec) {
 	})
 
 	It("is not read from damaged bytes", func() {
-		Expect(h.Decode([]byte{0, 0xff})).Error().To(HaveOccurred())
+		Expect(h.Decode(values.Encoded{Payload: []byte{0, 0xff}})).Error().To(HaveOccurred())
 	})
 }, Entry("under the proto codec", proto.Codec()), Entry("compressed", codec.Compress(proto.Codec())))
 

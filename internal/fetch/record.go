@@ -12,6 +12,7 @@ import (
 	"github.com/tiercache/tiercache/internal/copies"
 	"github.com/tiercache/tiercache/internal/fleet"
 	"github.com/tiercache/tiercache/internal/tasks"
+	"github.com/tiercache/tiercache/internal/values"
 	"github.com/tiercache/tiercache/l2"
 )
 
@@ -32,9 +33,11 @@ func (f *Fetcher[K, V]) Prepare(key K, text string, value V) (l Loaded[K, V]) {
 	defer tasks.Recover("Tags", &l.Err)
 	l.Entry = copies.NewEntry[K, V](key)
 	it := &l.Entry.Item
-	if l.payload, it.Value, l.Err = f.Values.RoundTrip(value); l.Err != nil {
+	var encoded values.Encoded
+	if encoded, it.Value, l.Err = f.Values.RoundTrip(value); l.Err != nil {
 		return Loaded[K, V]{Err: fmt.Errorf("tier: cache %q: %w", f.Fleet.Name, l.Err)}
 	}
+	l.payload = encoded.Payload
 	if it.Size = uint32(len(text) + len(l.payload)); f.Tags != nil {
 		tags := slices.Clone(f.Tags(key, value))
 		if l.Err = fleet.CheckTags(tags); len(tags) > l2.MaxTags {
@@ -138,7 +141,7 @@ func (b *redis[K, V]) decode(j *job[K, V], key K, r *l2.Record, it *copies.Item[
 	if it.NotFound || (j.needsRedis && b.f.ExpiresAt == nil) {
 		return nil
 	}
-	if it.Value, err = b.f.Values.Decode(r.Payload); err != nil {
+	if it.Value, err = b.f.Values.Decode(values.Encoded{Payload: r.Payload}); err != nil {
 		return err
 	}
 	return b.f.applyExpiresAt(key, it.Value, it)

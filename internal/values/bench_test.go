@@ -74,7 +74,7 @@ func BenchmarkPlayer(b *testing.B) {
 			err = msgpack.Unmarshal(data, &p)
 			return p, err
 		})
-		run("Decode", func() (player, error) { return h.Decode(data) })
+		run("Decode", func() (player, error) { return h.Decode(values.Encoded{Payload: data}) })
 		run("Copy", func() (player, error) { return h.Copy(want), nil })
 	}
 }

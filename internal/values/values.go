@@ -12,11 +12,21 @@ import (
 // MaxSize is the size of the largest value, both encoded and before compression.
 const MaxSize = codec.MaxSize
 
+// Encoded is a value as it is stored.
+type Encoded struct {
+	// Payload is the codec's bytes.
+	Payload []byte
+	// Annex is what the codec's bytes cannot say, or nil.
+	Annex []byte
+}
+
 // Handler handles values of type V. It is safe for concurrent use.
 type Handler[V any] struct {
 	// Shape fingerprints V's structure, the codec's name and the version.
 	// It is the same in every process, whatever the types and packages are called.
 	Shape uint64
+	// Schema tells which other builds' values this one can read.
+	Schema Schema
 	// Codec is the codec's name.
 	Codec string
 	// Copy returns a private copy of a value that Decode returned.
@@ -45,6 +55,7 @@ func For[V any](c codec.Codec, version int, shared bool) (*Handler[V], error) {
 		}
 	}
 	h := &Handler[V]{Shape: shapeOf(t, c, version), Codec: c.Name(), codec: c, guard: guardFor(t, base), tagKey: tagKey(base)}
+	h.Schema = Schema{shape: h.Shape}
 	h.comparer, _ = base.(codec.Comparer)
 	if !shared {
 		h.Copy = copierFor[V](base)
@@ -66,15 +77,26 @@ func Unencoded[V any](shared bool) (*Handler[V], error) {
 }
 
 // RoundTrip returns v's bytes, and what they decode to. With no codec, that is v itself.
-func (h *Handler[V]) RoundTrip(v V) (data []byte, decoded V, err error) {
+func (h *Handler[V]) RoundTrip(v V) (e Encoded, decoded V, err error) {
 	if h.codec == nil {
-		return nil, v, nil
+		return Encoded{}, v, nil
 	}
-	if data, err = h.Encode(v); err == nil {
-		decoded, err = h.Decode(data)
+	if e.Payload, err = h.Encode(v); err == nil {
+		decoded, err = h.Decode(e)
 	}
-	return data, decoded, err
+	return e, decoded, err
 }
+
+// Size returns the length of a payload before compression.
+func (h *Handler[V]) Size(payload []byte) int {
+	if c, ok := h.codec.(interface{ UncompressedSize(data []byte) int }); ok {
+		return c.UncompressedSize(payload)
+	}
+	return len(payload)
+}
+
+// Opens reports whether entries of a shape hold the same data as this handler's own.
+func (h *Handler[V]) Opens(shape uint64) bool { return shape == h.Shape }
 
 // Encode returns the bytes of v. It refuses a value that is cyclic, nests
 // deeper than MaxDepth or is over MaxSize, and turns a panic into an error.
@@ -98,13 +120,13 @@ func (h *Handler[V]) Encode(v V) (data []byte, err error) {
 
 // Decode returns a new value, or the zero value and an error, also after a panic.
 // The caller must have verified data's checksum: codecs trust the lengths in it.
-func (h *Handler[V]) Decode(data []byte) (_ V, err error) {
+func (h *Handler[V]) Decode(e Encoded) (_ V, err error) {
 	defer func() { err = failure[V]("decode", err, recover()) }()
 	var v, zero V
-	if len(data) > MaxSize {
+	if len(e.Payload) > MaxSize {
 		return zero, codec.ErrTooLarge
 	}
-	if err := h.codec.Unmarshal(data, &v); err != nil {
+	if err := h.codec.Unmarshal(e.Payload, &v); err != nil {
 		return zero, err
 	}
 	return v, nil

@@ -62,7 +62,7 @@ func encode[V any](c codec.Codec, v V) []byte {
 
 func roundTrip[V any](c codec.Codec, v V) V {
 	GinkgoHelper()
-	got, err := handler[V](c).Decode(encode(c, v))
+	got, err := handler[V](c).Decode(values.Encoded{Payload: encode(c, v)})
 	Expect(err).NotTo(HaveOccurred())
 	return got
 }
@@ -148,7 +148,7 @@ var _ = DescribeTableSubtree("Values", func(c codec.Codec) {
 
 	It("are refused over the size limit", func() {
 		Expect(refusal(c, strings.Repeat("x", values.MaxSize))).To(MatchError(codec.ErrTooLarge))
-		Expect(handler[string](c).Decode(make([]byte, values.MaxSize+1))).Error().To(MatchError(codec.ErrTooLarge))
+		Expect(handler[string](c).Decode(values.Encoded{Payload: make([]byte, values.MaxSize+1)})).Error().To(MatchError(codec.ErrTooLarge))
 	})
 
 	It("are refused if their shared parts would multiply without end", func() {
@@ -161,11 +161,11 @@ var _ = DescribeTableSubtree("Values", func(c codec.Codec) {
 
 	It("turn a marshaler's panic into an error", func() {
 		Expect(refusal(c, explosive{true})).To(MatchError(ContainSubstring("panic: writing")))
-		Expect(handler[explosive](c).Decode(encode(c, explosive{}))).Error().To(MatchError(ContainSubstring("panic: reading")))
+		Expect(handler[explosive](c).Decode(values.Encoded{Payload: encode(c, explosive{})})).Error().To(MatchError(ContainSubstring("panic: reading")))
 	})
 
 	It("are never half decoded", func() {
-		got, err := handler[guild](c).Decode(encode(c, struct{ ID, Name int }{7, 8}))
+		got, err := handler[guild](c).Decode(values.Encoded{Payload: encode(c, struct{ ID, Name int }{7, 8})})
 		Expect(err).To(HaveOccurred())
 		Expect(got).To(BeZero())
 	})
