@@ -62,16 +62,14 @@ func BenchmarkJitter(b *testing.B) {
 	rig.Repeat(b, func(tb testing.TB) rig.Figures {
 		server := rig.Redis(tb)
 		rig.Fill(tb, instance(tb, server, rig.Config[string](new(rig.Database))), keys)
-		store, err := l2.New(l2.Config{Redis: server.Client, Prefix: "tier", Timeout: time.Second, Failed: func(error) {}})
+		store, err := l2.New(l2.Config{Redis: server.Client, Prefix: "tier", Timeout: time.Second})
 		rig.Must(tb, err)
 		defer store.Close(bg)
 		store.Adopt(math.MaxInt64) // it only looks, so any epoch will do
 
 		early := make([]float64, keys) // as a share of the range
 		rig.Spread(tb, 256, 0, keys, rig.Each(func(id int) error {
-			reading := store.Read(store.Key("player", key(id)))
-			<-reading.Done()
-			entry, err := reading.Entry()
+			entry, err := store.Read(store.Key("player", key(id))).Entry()
 			record, ok := entry.Record()
 			if !ok {
 				return errors.Join(fmt.Errorf("player %d is not in Redis", id), err)

@@ -50,13 +50,8 @@ func (b *Bitmap) parse(header string) {
 	b.Stamp, b.BuiltAt, b.Keys = Stamp{field(2), field(3)}, Time(field(4)), field(5)
 }
 
-// Announce adds keys to both of a cache's bitmaps.
-func (s *Store) Announce(ctx context.Context, cache string, texts []string) error {
-	return s.AnnounceAll(ctx, map[string][]string{cache: texts})[cache]
-}
-
-// AnnounceAll is Announce for several caches in one round trip. It returns the failures, by cache.
-func (s *Store) AnnounceAll(ctx context.Context, textsByCache map[string][]string) map[string]error {
+// Announce adds keys to both bitmaps of their caches, in one round trip. It returns the failures, by cache.
+func (s *Store) Announce(ctx context.Context, textsByCache map[string][]string) map[string]error {
 	var calls []*call
 	var caches []string
 	for cache, texts := range textsByCache {
@@ -74,7 +69,7 @@ func (s *Store) AnnounceAll(ctx context.Context, textsByCache map[string][]strin
 	return failures
 }
 
-// AnnounceTo is AnnounceAll for only the bitmaps on one of a cluster's masters.
+// AnnounceTo is Announce for only the bitmaps on one of a cluster's masters.
 func (s *Store) AnnounceTo(ctx context.Context, m Master, textsByCache map[string][]string) error {
 	var calls []*call
 	for cache, texts := range textsByCache {

@@ -6,8 +6,6 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
-	"github.com/zeebo/xxh3"
-	"golang.org/x/sync/errgroup"
 
 	"github.com/tiercache/tiercache/internal/clock"
 )
@@ -100,21 +98,4 @@ func (s *Store) Echo(ctx context.Context, m Master, echo []byte) error {
 // Subscribe subscribes on this master, wherever the channels' slots are.
 func (m Master) Subscribe(ctx context.Context, channels ...string) *redis.PubSub {
 	return m.client.Subscribe(ctx, channels...)
-}
-
-// pingMasters makes a cluster count as away while any master is, as Redis itself does by default.
-// The fingerprint changes when the masters do.
-func (s *Store) pingMasters(ctx context.Context, troubled bool) (fingerprint uint64, err error) {
-	masters, err := s.Masters(ctx, troubled)
-	if err != nil {
-		return 0, err
-	}
-	var pings errgroup.Group
-	for _, m := range masters {
-		fingerprint += xxh3.HashString(m.Addr)
-		pings.Go(func() error {
-			return s.ask(ctx, m, func(ctx context.Context, node *redis.Client) error { return node.Ping(ctx).Err() })
-		})
-	}
-	return fingerprint, pings.Wait()
 }

@@ -3,16 +3,16 @@ package l2
 import (
 	"context"
 	"errors"
-	"fmt"
-	"slices"
 	"strings"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 
 	"github.com/tiercache/tiercache/internal/clock"
 )
 
-// MaxTagRecords is how many tag deletions are remembered. Tagged entries older than that miss.
+// MaxTagRecords is how many tag deletions every instance mirrors. Tagged entries older than that miss,
+// unless their cache has asked for a RetentionScope.
 const MaxTagRecords = 100_000
 
 const recordsPerPage = 2000
@@ -28,6 +28,18 @@ func CacheScope(name string) Scope { return Scope("c:" + name) }
 
 // TagScope is the scope of the entries that carry a tag.
 func TagScope(tag string) Scope { return Scope("t:" + tag) }
+
+// RetentionScope has Redis keep each deletion of a tag for so long, for TagsDeleted. It voids nothing.
+func RetentionScope(d time.Duration) Scope { return Scope(retentionPrefix + digits(d.Microseconds())) }
+
+const retentionPrefix = "c:#tags="
+
+// Retains reports whether s is a RetentionScope.
+func (s Scope) Retains() bool { return strings.HasPrefix(string(s), retentionPrefix) }
+
+// LineageScope has as its counter the first epoch since which the control record has lost nothing. It
+// is absent while that is the present one.
+const LineageScope Scope = "c:#lineage"
 
 // Tag returns the tag of a TagScope.
 func (s Scope) Tag() (string, bool) { return strings.CutPrefix(string(s), "t:") }
@@ -49,9 +61,23 @@ func (s *Store) Counter(ctx context.Context) (int64, error) {
 	return -int64(score), nil
 }
 
+// TagsDeleted returns the counter at the last deletion of any of the tags, and that up to which Redis
+// may have forgotten some.
+func (s *Store) TagsDeleted(ctx context.Context, tags []string) (last, forgotten int64, err error) {
+	scopes := make([]any, len(tags))
+	for i, tag := range tags {
+		scopes[i] = string(TagScope(tag))
+	}
+	c := deletedScript.call([]string{s.ControlKey()}, scopes...)
+	if err := s.do(ctx, c); err != nil {
+		return 0, 0, err
+	}
+	return c.reply().int(0), c.reply().int(1), nil
+}
+
 // Void records that the scopes' entries are void. It returns the new stamp, and the counter before.
 func (s *Store) Void(ctx context.Context, known Stamp, message []byte, scopes []Scope) (now Stamp, before int64, err error) {
-	args := []any{known.Epoch, known.Counter, MaxTagRecords, s.cfg.Mends}
+	args := []any{known.Epoch, known.Counter, MaxTagRecords}
 	for _, scope := range scopes {
 		args = append(args, string(scope))
 	}
@@ -73,15 +99,14 @@ type Pulse struct {
 	Echo     []byte // published to its inbox
 	NewEpoch []byte // published to all, if this beat begins an epoch
 	Thorough bool   // check every write that it knows of, not only the last
-	GiveUp   bool   // with Config.Mends: begin a new epoch after all, if something is lost
+	GiveUp   bool   // if something is lost, begin a new epoch in place of reporting it
 }
 
 // Control is the control record, as far as it is news.
 type Control struct {
 	Stamp   Stamp
 	Records []Voided // tags are oldest first
-	Masters uint64   // changes when a cluster's masters do; 0 with Config.Mends
-	Loss    *Loss    // with Config.Mends; if set, the rest is empty
+	Loss    *Loss    // if set, the rest is empty
 }
 
 // Voided says that a scope's entries with an older counter are void.
@@ -91,21 +116,15 @@ type Voided struct {
 }
 
 // Beat proves that Redis takes writes, learns its clock, and fetches the records that are missing.
-// If Redis has lost writes that this instance knows of, it begins a new epoch.
+// If Redis has lost writes that this instance knows of, it reports that.
 func (s *Store) Beat(ctx context.Context, p Pulse) (Control, error) {
 	var control Control
-	if s.Clustered() && !s.cfg.Mends {
-		var err error
-		if control.Masters, err = s.pingMasters(ctx, p.Thorough); err != nil {
-			return Control{}, err
-		}
-	}
 	for {
 		c := s.beat(p)
 		sent := clock.Now()
 		c.once = p.Known.Epoch == 0 // go-redis would retry a replica's refusal until it looked like a timeout
 		if err := s.express(ctx, c); err != nil {
-			return Control{}, s.explain(err)
+			return Control{}, err
 		}
 		r := c.reply()
 		s.Clock.observe(Time(r.int(0)), sent, clock.Now())
@@ -134,23 +153,9 @@ func (s *Store) Beat(ctx context.Context, p Pulse) (Control, error) {
 
 func (s *Store) beat(p Pulse) *call {
 	keys := []string{s.ControlKey()}
-	args := []any{s.Inbox(s.cfg.Self), p.Echo, s.channel, p.NewEpoch, p.Known.Epoch, p.Known.Counter, p.Synced, recordsPerPage, s.cfg.Mends && !p.GiveUp}
+	args := []any{s.Inbox(s.cfg.Self), p.Echo, s.channel, p.NewEpoch, p.Known.Epoch, p.Known.Counter, p.Synced, recordsPerPage, !p.GiveUp}
 	if s.history != nil {
 		keys, args = append(keys, s.history.key), s.history.appendMarks(args, p.Thorough)
 	}
 	return beatScript.call(keys, args...)
-}
-
-// ErrWrongServer marks a heartbeat's failure that only another address or kind of client will mend.
-var ErrWrongServer = errors.New("the Redis client does not fit its server")
-
-func (s *Store) explain(err error) error {
-	clusterMode := slices.ContainsFunc([]string{"CROSSSLOT", "MOVED", "CLUSTERDOWN"}, func(code string) bool { return redis.HasErrorPrefix(err, code) })
-	switch {
-	case redis.IsReadOnlyError(err):
-		return fmt.Errorf("%w: it points at a replica, and replica reads can return invalidated values: use the master, without ReplicaOnly: %w", ErrWrongServer, err)
-	case clusterMode && s.cluster == nil:
-		return fmt.Errorf("%w: the server runs in cluster mode: use redis.NewClusterClient, also for a single address: %w", ErrWrongServer, err)
-	}
-	return err
 }

@@ -35,9 +35,13 @@ type Record struct {
 	Stamp     Stamp
 	Tags      []string
 	Payload   []byte
+	Annex     []byte // what the codec's bytes cannot say; see shapes.go
 }
 
 func (r *Record) encode() []byte {
+	if len(r.Annex) > 0 {
+		return r.withAnnex().encode()
+	}
 	var flags byte
 	if r.NotFound {
 		flags |= flagNotFound
@@ -92,6 +96,9 @@ func parseEntry(raw string) Entry {
 	}
 	return Entry{kind: raw[1], guard: raw[2 : 2+guardSize], record: raw[2+guardSize:]}
 }
+
+// Size is about how many bytes the record takes.
+func (r *Record) Size() int { return len(r.Payload) + len(r.Annex) }
 
 // Empty reports whether there is no record, and nobody is at work on the key.
 func (e Entry) Empty() bool { return e.guard == "" && e.record == "" }

@@ -103,11 +103,12 @@ func (s *Store) announcing(sc *script, written []string, message []byte, args ..
 // finds the count missing from Redis can look the write up.
 func (t *transport) announced(c *call) {
 	r := c.reply()
-	if (c.script == lockScript && r.int(2) > 0) || (c.script == recordScript && r.int(1) == 0) {
+	if (c.script == lockScript && r.int(2) > 0) || (c.script == recordScript && r.int(1) == 0) ||
+		(c.script == putScript && PutOutcome(r.int(1)) != Stored) {
 		return // it was turned away, and published nothing
 	}
 	if m, err := invalidation.Decode(string(c.message)); err == nil && t.cfg.Published != nil {
-		m.Numbers = []int64{r.int(0)}
+		m.Numbers = append([]int64{r.int(0)}, c.trailer...)
 		t.cfg.Published(&m)
 	}
 	t.Heard(t.cfg.Self, r.int(0))

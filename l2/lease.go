@@ -47,7 +47,7 @@ const (
 
 // Grant is a Verdict and what goes with it.
 type Grant struct {
-	Err         error // AcquireEach: there is no verdict
+	Err         error // there is no verdict
 	Verdict     Verdict
 	Lease       Lease         // Granted
 	Intact      bool          // Granted: the record that the Claim had seen is still there
@@ -58,18 +58,7 @@ type Grant struct {
 	Left        time.Duration // Granted: until the lag deadline. Otherwise: of the holder's term
 }
 
-// Acquire answers each claim. The cache itself calls AcquireEach.
-func (s *Store) Acquire(ctx context.Context, terms Terms, claims []Claim) ([]Grant, error) {
-	grants := s.AcquireEach(ctx, terms, claims)
-	for i := range grants {
-		if err := grants[i].Err; err != nil {
-			return nil, err
-		}
-	}
-	return grants, nil
-}
-
-// AcquireEach is Acquire for claims that may fail one by one, as they do when a master is down.
+// AcquireEach answers each claim. They may fail one by one, as they do when a master is down.
 func (s *Store) AcquireEach(ctx context.Context, terms Terms, claims []Claim) []Grant {
 	token, epoch, counter := NewToken(), digits(terms.Stamp.Epoch), digits(terms.Stamp.Counter)
 	calls := make([]*call, len(claims))
@@ -165,22 +154,10 @@ type Settlement struct {
 	Wake   []byte // published if anyone waits
 
 	Beside   *Record // Fill: a record of another shape, to be kept
-	Checksum uint32  // set by Settle: that of the entry that was sent, if it is Large
+	Checksum uint32  // set by SettleEach: that of the entry that was sent, if it is Large
 }
 
-// Settle reports for each lease whether it was still held. If not, nothing was changed.
-// The cache itself calls SettleEach.
-func (s *Store) Settle(ctx context.Context, settlements []Settlement) ([]bool, error) {
-	held := make([]bool, len(settlements))
-	for i, result := range s.SettleEach(ctx, settlements) {
-		if held[i] = result.Held; result.Err != nil {
-			return nil, result.Err
-		}
-	}
-	return held, nil
-}
-
-// SettleEach is Settle for leases that may fail one by one.
+// SettleEach reports for each lease whether it was still held. If not, nothing was changed.
 func (s *Store) SettleEach(ctx context.Context, settlements []Settlement) []Result {
 	if slow := slowToSend(settlements); len(slow) > 0 {
 		defer s.Keep(slow...)()
@@ -214,7 +191,7 @@ func (s *Store) SettleEach(ctx context.Context, settlements []Settlement) []Resu
 // others would only queue behind their own fills.
 func slowToSend(settlements []Settlement) (leases []Lease) {
 	for i := range settlements {
-		if len(settlements[i].Record.Payload) >= LargeSize {
+		if settlements[i].Record.Size() >= LargeSize {
 			leases = append(leases, settlements[i].Lease)
 		}
 	}

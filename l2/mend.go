@@ -59,7 +59,7 @@ func (s *Store) RaiseHistory(ctx context.Context, lanes map[int]Shortfall) error
 		return err
 	}
 	// Writes made while a lane was behind went uncounted. This one is counted, so that losing them shows.
-	return s.express(ctx, s.invalidation(Write{Key: s.internalKey("nothing"), Message: s.notice("")}, nil, 0, 0))
+	return s.express(ctx, s.deleting([]string{s.internalKey("nothing")}, s.notice(""), 0))
 }
 
 // RestoredScope is voided whenever the control record has been restored from a mirror. Whoever knows

@@ -8,7 +8,6 @@ import (
 // deletion is the keys of one cache that one script deletes, and one message names. It grows for as
 // long as its trip is queued.
 type deletion struct {
-	store *Store
 	cache string
 	lag   time.Duration
 	texts []string
@@ -28,7 +27,8 @@ func (s *Store) mergeDeletes(changes []Change, calls []*call) {
 			return c.deletion != nil && c.deletion.cache == change.Cache && c.deletion.lag == change.Lag
 		})
 		if at < 0 {
-			at, t.calls = len(t.calls), append(t.calls, &call{trip: t, deletion: &deletion{store: s, cache: change.Cache, lag: change.Lag}})
+			d := &deletion{cache: change.Cache, lag: change.Lag}
+			at, t.calls = len(t.calls), append(t.calls, &call{trip: t, deletion: d, compose: func() *call { return s.deletingAll(d) }})
 		} else {
 			t.merged++
 		}
@@ -37,13 +37,10 @@ func (s *Store) mergeDeletes(changes []Change, calls []*call) {
 	}
 }
 
-// complete makes the command of a deletion.
-func (c *call) complete() {
-	d := c.deletion
+func (s *Store) deletingAll(d *deletion) *call {
 	keys := make([]string, len(d.texts))
 	for i, text := range d.texts {
-		keys[i] = d.store.Key(d.cache, text)
+		keys[i] = s.Key(d.cache, text)
 	}
-	made := d.store.announcing(invalidateScript, keys, d.store.notice(d.cache, d.texts...), d.lag.Microseconds(), "", "", 0, 0)
-	c.script, c.args, c.message = made.script, made.args, made.message
+	return s.deleting(keys, s.notice(d.cache, d.texts...), d.lag)
 }

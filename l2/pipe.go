@@ -178,7 +178,9 @@ func (p *pipe) send(t *trip, exchange func(context.Context, *trip) error, late f
 // note tells the Store's owner how a round trip went, before its callers hear.
 func (p *pipe) note(t *trip, err error) error {
 	if err != nil {
-		p.cfg.failed(p.master, err)
+		if p.cfg.Failed != nil {
+			p.cfg.Failed(p.master)
+		}
 		return err
 	}
 	p.answered.Store(int64(clock.Now()))

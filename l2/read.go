@@ -16,9 +16,6 @@ type Read struct {
 // Read starts reading a key, in a round trip shared with whoever else is reading.
 func (s *Store) Read(key string) Read { return s.pipeTo(key).read(key) }
 
-// Done is closed when Entry will not wait.
-func (r Read) Done() <-chan struct{} { return r.trip.done }
-
 // Entry waits for the result.
 func (r Read) Entry() (Entry, error) { return r.entry(context.Background()) }
 

@@ -35,14 +35,8 @@ type Roster struct {
 	Young  time.Duration // for this long, there may be members that Redis has lost
 }
 
-// Summon reads the roster and publishes a message to it. Unless required, a missing roster is empty.
-// The cache itself calls SummonAll.
-func (s *Store) Summon(ctx context.Context, message []byte, required bool) (Roster, error) {
-	return s.SummonAll(ctx, [][]byte{message}, required)
-}
-
-// SummonAll is Summon for several messages.
-func (s *Store) SummonAll(ctx context.Context, messages [][]byte, required bool) (Roster, error) {
+// Summon reads the roster and publishes messages to it. Unless required, a missing roster is empty.
+func (s *Store) Summon(ctx context.Context, messages [][]byte, required bool) (Roster, error) {
 	op := "summon-if-any"
 	if required {
 		op = "summon"

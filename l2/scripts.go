@@ -16,8 +16,11 @@ var (
 	renewScript      = assemble("renew", "layout", "entry")
 	settleScript     = assemble("settle", "layout", "settle_quiet", "entry")
 	invalidateScript = assemble("invalidate", "layout", "announce")
+	putScript        = assemble("put", "layout", "entry", "announce")
+	registerScript   = assemble("register")
+	deletedScript    = assemble("deleted", "retired")
 	lockScript       = assemble("lock", "layout", "entry", "announce")
-	recordScript     = assemble("record", "control", "announce")
+	recordScript     = assemble("record", "control", "retired", "announce")
 	beatScript       = assemble("beat", "control")
 	mendScript       = assemble("mend", "control")
 	sizeScript       = assemble("size", "layout")
@@ -37,7 +40,11 @@ func assemble(name string, parts ...string) *script {
 	for _, file := range append(append([]string{"common"}, parts...), name) {
 		source.WriteString(strings.Replace(luaFile(file), "-- include entry.lua\n", luaFile("entry"), 1))
 	}
-	return &script{source: source.String(), sha: redis.NewScript(source.String()).Hash()}
+	return newScript(source.String())
+}
+
+func newScript(source string) *script {
+	return &script{source: source, sha: redis.NewScript(source).Hash()}
 }
 
 func luaFile(name string) string {
@@ -53,9 +60,11 @@ type call struct {
 	*redis.Cmd
 	script   *script // nil for a plain command
 	args     []any
-	key      string    // whose master it goes to
-	message  []byte    // that it publishes as a write
-	deletion *deletion // from which the above are made when it is sent
+	key      string       // whose master it goes to
+	message  []byte       // that it publishes as a write
+	trailer  []int64      // the numbers that the script appends to that, after the count
+	compose  func() *call // makes the above when it is sent, if they were not known before
+	deletion *deletion    // the keys that it is composed of, if it is shared
 	trip     *trip
 	failure  error // of the call or its trip, once it has been awaited
 	size     int   // bytes of user data in args

@@ -2,55 +2,70 @@ package l2
 
 import (
 	"encoding/binary"
+	"strings"
 	"unsafe"
 )
 
-// pairShape is the fingerprint of a record whose payload is two records, each of its own shape: the
-// length of the first in four bytes, then both. They share a key, so one invalidation removes both, and
-// a release that knows no pairs sees just another shape.
+// pairShape is the fingerprint of a record whose payload has two parts: the length of the first in four
+// bytes, then both. The first is a record. The second is a record of another shape, so that one
+// invalidation removes both, or else the first one's annex.
 const pairShape = 0x7061_6972_7061_6972 // "pairpair"
 
+// annexMark begins an annex. Its fifth byte is no record's flags, so the last release skips it.
+const annexMark = "annex"
+
 // Records returns the entry's sound records: one, or one for each of two shapes.
-func (e Entry) Records() []Record {
-	r, ok := e.Record()
+func (e Entry) Records() []Record { return e.AppendRecords(nil) }
+
+// AppendRecords is Records into a buffer.
+func (e Entry) AppendRecords(records []Record) []Record {
+	const pairsDeep = 2 // two shapes, each with its annex
+	return appendRecords(records, e.record, pairsDeep)
+}
+
+func appendRecords(records []Record, raw string, pairsLeft int) []Record {
+	r, ok := Entry{record: raw}.Record()
 	switch {
 	case !ok:
-		return nil
+		return records
 	case r.Shape != pairShape:
-		return []Record{r}
-	case len(r.Payload) < 4 || int(binary.BigEndian.Uint32(r.Payload)) > len(r.Payload)-4:
-		return nil
+		return append(records, r)
+	case pairsLeft == 0 || len(r.Payload) < 4 || int(binary.BigEndian.Uint32(r.Payload)) > len(r.Payload)-4:
+		return records
 	}
-	both, first := unsafe.String(unsafe.SliceData(r.Payload), len(r.Payload))[4:], binary.BigEndian.Uint32(r.Payload)
-	var records []Record
-	for _, inner := range []string{both[:first], both[first:]} {
-		if r, ok := (Entry{record: inner}).Record(); ok {
-			records = append(records, r)
-		}
+	both, length := unsafe.String(unsafe.SliceData(r.Payload), len(r.Payload))[4:], binary.BigEndian.Uint32(r.Payload)
+	before := len(records)
+	records = appendRecords(records, both[:length], pairsLeft-1)
+	annex, annexed := strings.CutPrefix(both[length:], annexMark)
+	if !annexed {
+		return appendRecords(records, both[length:], pairsLeft-1)
+	}
+	if len(records) > before {
+		records[before].Annex = r.Payload[len(r.Payload)-len(annex):]
 	}
 	return records
 }
 
-// RecordOf returns the entry's record of one shape.
-func (e Entry) RecordOf(shape uint64) (Record, bool) {
-	r, ok := e.Record()
-	if ok && r.Shape == pairShape {
-		for _, inner := range e.Records() {
-			if inner.Shape == shape {
-				return inner, true
-			}
-		}
-	}
-	return r, ok && r.Shape == shape
-}
-
 // beside returns a record that holds r and other, and lasts as long as either.
 func (r *Record) beside(other *Record) Record {
-	first := r.encode()
-	pair := Record{Shape: pairShape, Stamp: r.Stamp, LoadedAt: r.LoadedAt, StaleAt: r.StaleAt}
-	if r.ExpiresAt != 0 && other.ExpiresAt != 0 {
-		pair.ExpiresAt = max(r.ExpiresAt, other.ExpiresAt)
+	pair := r.pairedWith(other.encode())
+	if pair.ExpiresAt = max(r.ExpiresAt, other.ExpiresAt); r.ExpiresAt == 0 || other.ExpiresAt == 0 {
+		pair.ExpiresAt = 0
 	}
-	pair.Payload = append(append(binary.BigEndian.AppendUint32(nil, uint32(len(first))), first...), other.encode()...)
-	return pair
+	return *pair
+}
+
+func (r *Record) withAnnex() *Record {
+	bare := *r
+	bare.Annex = nil
+	return bare.pairedWith(append([]byte(annexMark), r.Annex...))
+}
+
+func (r *Record) pairedWith(second []byte) *Record {
+	first := r.encode()
+	payload := binary.BigEndian.AppendUint32(make([]byte, 0, 4+len(first)+len(second)), uint32(len(first)))
+	return &Record{
+		Shape: pairShape, Stamp: r.Stamp, LoadedAt: r.LoadedAt, StaleAt: r.StaleAt, ExpiresAt: r.ExpiresAt,
+		Payload: append(append(payload, first...), second...),
+	}
 }

@@ -21,24 +21,12 @@ type Config struct {
 	Prefix  string
 	Timeout time.Duration // of one round trip
 	Self    uint64        // this instance's id
-	Failed  func(error)   // told of each round trip that suggests Redis is away; must not block
 
-	// MasterFailed is Failed with the address of the master, as MasterOf gives it.
-	MasterFailed func(master string)
+	// Failed is told of each round trip that suggests a server is away, with its address as MasterOf
+	// gives it. It must not block.
+	Failed func(master string)
 	// Published is told of each write that Redis has confirmed, as others will hear it.
 	Published func(*invalidation.Message)
-	// Mends says that the caller repairs what Redis loses. Beat then reports a Loss, and Void returns
-	// ErrBehind, where they would begin a new epoch. A cluster's masters start out Distrusted.
-	Mends bool
-}
-
-func (c *Config) failed(master string, err error) {
-	if c.Failed != nil {
-		c.Failed(err)
-	}
-	if c.MasterFailed != nil {
-		c.MasterFailed(master)
-	}
 }
 
 // Store is one instance's access to the keys under a prefix.

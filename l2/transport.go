@@ -56,9 +56,7 @@ func (t *transport) pipeAt(master string) *pipe {
 	p, known := t.masters.Load(master)
 	if !known {
 		fresh := &pipe{transport: t, master: master}
-		if t.cfg.Mends { // it may have taken over from one that had more
-			fresh.trust.Store(int32(Distrusted))
-		}
+		fresh.trust.Store(int32(Distrusted)) // it may have taken over from one that had more
 		p, _ = t.masters.LoadOrStore(master, fresh)
 	}
 	return p.(*pipe)
@@ -126,15 +124,7 @@ func (t *transport) pipes(yield func(*pipe) bool) {
 	}
 }
 
-// LastAnswer is when Redis last answered a round trip.
-func (t *transport) LastAnswer() (last clock.Time) {
-	for p := range t.pipes {
-		last = max(last, clock.Time(p.answered.Load()))
-	}
-	return last
-}
-
-// LastAnswerAbout is when a key's master last did.
+// LastAnswerAbout is when a key's master last answered a round trip.
 func (t *transport) LastAnswerAbout(key string) clock.Time {
 	return clock.Time(t.pipeTo(key).answered.Load())
 }

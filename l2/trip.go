@@ -94,7 +94,8 @@ func (p *pipe) exchange(ctx context.Context, t *trip) error {
 
 func (c *call) queue(ctx context.Context, batch redis.Pipeliner) {
 	if c.args == nil {
-		c.complete()
+		made := c.compose()
+		c.script, c.args, c.message, c.trailer = made.script, made.args, made.message, made.trailer
 	}
 	c.Cmd = redis.NewCmd(ctx, c.args...)
 	if c.script != nil {

@@ -64,7 +64,7 @@ func (a *app) connect(ctx context.Context, c *connection) error {
 			return err
 		}
 	}
-	c.store, err = l2.New(l2.Config{Redis: c.client, Prefix: c.prefix, Timeout: c.timeout, Failed: func(error) {}})
+	c.store, err = l2.New(l2.Config{Redis: c.client, Prefix: c.prefix, Timeout: c.timeout})
 	if err != nil {
 		return misuse("%v", err)
 	}

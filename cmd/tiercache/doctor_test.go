@@ -130,7 +130,7 @@ var _ = Describe("doctor", func() {
 					used = append(used, strings.ToLower(call[1]))
 				}
 			}
-			Expect(used).To(And(Not(BeEmpty()), HaveEach(BeElementOf(commandNames((&connection{store: store}).needs(nil))))))
+			Expect(used).To(And(Not(BeEmpty()), HaveEach(BeElementOf((&connection{store: store}).needs(nil).Names()))))
 		})
 
 		It("says what it could not check without CONFIG, and takes the rest from INFO", func() {

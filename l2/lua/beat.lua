@@ -26,7 +26,7 @@ if mends then
 end
 
 -- A control record that was restored from an earlier epoch lacks whatever the later one voided.
-local epoch, counter, fresh = open(knownEpoch, knownCounter, lost or (historyEpoch or 0) > get('epoch'))
+local epoch, counter, fresh = open(knownEpoch, knownCounter, lost, (historyEpoch or 0) > get('epoch'))
 if fresh then redis.call('PUBLISH', channel, notice) end
 if echo ~= '' then redis.call('PUBLISH', inbox, echo) end
 

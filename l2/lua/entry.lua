@@ -47,11 +47,25 @@ local function guardBytes()
   return table.concat(parts)
 end
 
+local function numberIn(record, from, to)
+  local n = 0
+  for i = from, to do n = n * 256 + string.byte(record, i) end
+  return n
+end
+
+-- A spare is empty, or 16 digits each of a write's time and of the checksum of what it stored. A record
+-- from the future means that the clock went back.
+local function storedSince(spare)
+  if spare == '' or #head < HEAD then return false end
+  local stored = numberIn(head, 12, 17) * 1000
+  return stored > tonumber(string.sub(spare, 1, 16)) and stored <= now
+end
+
 -- life is how many milliseconds the key must stay for the record and the guard; nil is forever.
 local function life(record)
   local ends = 0
   if #record >= HEAD then
-    for i = 6, 11 do ends = ends * 256 + string.byte(record, i) end
+    ends = numberIn(record, 6, 11)
     if ends == 0 then return nil end
   end
   return math.ceil((math.max(ends * 1000, guardEnd()) - now) / 1000)
@@ -80,11 +94,20 @@ local function clear()
   redis.call('SET', key, guardBytes(), 'PX', ms)
 end
 
+-- insist makes a write to a key that has a record also on a full server. Otherwise that record could be
+-- neither leased nor refreshed, and would come back after each load.
+local function insist(write, ...)
+  local reply = write(...)
+  if not refused(reply) or head == '' then return reply end
+  redis.call('PEXPIRE', key, 1, 'GT') -- a write that changes nothing
+  return write(...)
+end
+
 -- saveGuard stores the guard and keeps the record, in place where it can.
 local function saveGuard()
   if head == '' then return save('') end
-  if start == 2 or (guardEnd() <= now and not large()) then return save(redis.call('GETRANGE', key, start, -1)) end
-  local reply, ms = redis.pcall('SETRANGE', key, 0, guardBytes()), life(head)
+  if start == 2 or (guardEnd() <= now and not large()) then return insist(save, redis.call('GETRANGE', key, start, -1)) end
+  local reply, ms = insist(redis.pcall, 'SETRANGE', key, 0, guardBytes()), life(head)
   if ms then redis.call('PEXPIRE', key, whole(ms)) end
   return reply
 end

@@ -1,6 +1,6 @@
 -- lock: takes a key's exclusive lock, which removes its record and lease. Readers that queued
 -- behind the last lock go first, then the writer that has waited longest.
-local lag, token, waitingSince, queues = tonumber(ARGV[5]), ARGV[6], tonumber(ARGV[7]), ARGV[8] == '1'
+local lag, token, spare, waitingSince, queues = tonumber(ARGV[5]), ARGV[6], ARGV[7], tonumber(ARGV[8]), ARGV[9] == '1'
 
 if guard.kind == LOCK and guard.token == token then -- sent twice; its holder counts the term from now
   extendLock(lag)
@@ -26,4 +26,4 @@ guard.kind, guard.token, guard.since = LOCK, token, now
 guard.waiting, guard.turn, guard.watched = 0, 0, 0
 guard.counter = guard.marker
 extendLock(lag)
-return { announce(''), now, 0 }
+return { announce(spare), now, 0 }

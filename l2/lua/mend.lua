@@ -15,7 +15,9 @@ else -- restore. ARGV[2..4]: epoch, counter, the scope that marks this; then sco
   local epoch, counter = tonumber(ARGV[2]), tonumber(ARGV[3])
   if not behind(epoch, counter) then return { 0 } end
   for i = 5, #ARGV, 2 do
-    if math.abs(get(ARGV[i])) < tonumber(ARGV[i + 1]) then void(ARGV[i], tonumber(ARGV[i + 1])) end
+    local at = tonumber(ARGV[i + 1])
+    local needless = ARGV[i] == 'floor' and get('epoch') == epoch and get('counter') >= at -- it has those deletions one by one
+    if not needless and math.abs(get(ARGV[i])) < at then void(ARGV[i], at) end
   end
   counter = math.max(counter + 1, get('counter') + 1, now)
   put('epoch', math.max(epoch, get('epoch')))

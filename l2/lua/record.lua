@@ -1,23 +1,42 @@
--- record: voids whole caches or tags, ARGV[9..], in constant time each.
-if ARGV[8] == '1' and behind(tonumber(ARGV[5]), tonumber(ARGV[6])) then return { 0, 0 } end -- the caller mends it first
-local epoch, before = open(tonumber(ARGV[5]), tonumber(ARGV[6]), false)
-local limit = tonumber(ARGV[7])
+-- record: voids whole caches or tags, ARGV[8..], in constant time each.
+local knownEpoch, knownCounter, limit = tonumber(ARGV[5]), tonumber(ARGV[6]), tonumber(ARGV[7])
+if behind(knownEpoch, knownCounter) then return { 0, 0 } end -- the caller mends it first
+local epoch, before = open(knownEpoch, knownCounter, false, false)
+
+local function settings() return redis.call('ZRANGEBYSCORE', key, '-inf', -1) end
+
+-- retention is for how long some cache needs each deletion of a tag.
+local function retention()
+  local longest = 0
+  for _, member in ipairs(settings()) do longest = math.max(longest, tonumber(string.match(member, '^c:#tags=(%d+)$') or 0)) end
+  return longest
+end
+
+local function raiseFloor(floor, retiring)
+  if retiring then redis.call('ZADD', key, scaled(-forgotten()), 'retired:from', scaled(-math.max(floor, get('floor'))), 'retired:to') end
+  put('floor', math.max(floor, get('floor')))
+end
 
 local counter = math.max(before, now - 1)
-for i = 9, #ARGV do
+for i = 8, #ARGV do
   counter = counter + 1
   local setting = string.match(ARGV[i], '^c:[^=]+=') -- such a scope replaces those that begin as it does
-  for _, old in ipairs(setting and redis.call('ZRANGEBYSCORE', key, '-inf', 0) or {}) do
+  for _, old in ipairs(setting and settings() or {}) do
     if string.sub(old, 1, #setting) == setting and old < ARGV[i] then redis.call('ZREM', key, old) end
   end
-  void(ARGV[i], counter)
+  if ARGV[i] == 'floor' then raiseFloor(counter, retention() > 0) else void(ARGV[i], counter) end
 end
 put('counter', counter)
 
 local excess = redis.call('ZCOUNT', key, 1, '+inf') - limit
 if excess > 0 then
-  local floor = tonumber(redis.call('ZRANGEBYSCORE', key, 1, '+inf', 'WITHSCORES', 'LIMIT', excess - 1, 1)[2])
+  local oldest, keepFor = redis.call('ZRANGEBYSCORE', key, 1, '+inf', 'WITHSCORES', 'LIMIT', 0, excess), retention()
+  local floor = tonumber(oldest[#oldest])
+  if keepFor > 0 then
+    for i = 1, #oldest, 2 do redis.call('ZADD', key, scaled(tonumber(oldest[i + 1])), oldest[i]) end
+    if now > keepFor then redis.call('ZREMRANGEBYSCORE', key, '(0', scaled(now - keepFor)) end
+  end
   redis.call('ZREMRANGEBYSCORE', key, 1, whole(floor))
-  put('floor', math.max(floor, get('floor')))
+  raiseFloor(floor, keepFor > 0)
 end
 return { announce(digits(epoch) .. digits(before) .. digits(counter)), epoch, before, counter }

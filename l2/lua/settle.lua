@@ -15,7 +15,7 @@ vacate()
 if action == 'rest' then guard.kind, guard.deadline = REST, now + REST_TIME end
 if action == 'drop' then
   clear()
-elseif refused(action == 'fill' and save(record) or saveGuard()) then
+elseif refused(action == 'fill' and insist(save, record) or saveGuard()) then
   clear()
 end
 if watched then redis.call('PUBLISH', channel, wake) end

@@ -1,0 +1,12 @@
+-- put: stores a value that cannot be loaded again, in place of the old one. If it cannot, it changes nothing.
+local lag, spare, record, deadline = tonumber(ARGV[5]), ARGV[7], ARGV[8], tonumber(ARGV[9])
+local STORED, LOCKED, TOO_LATE, SUPERSEDED, NO_ROOM = 1, 2, 3, 4, 5
+
+if guard.kind == LOCK then return { 0, LOCKED } end
+if now > deadline then return { 0, TOO_LATE } end
+if storedSince(spare) then return { 0, SUPERSEDED } end
+
+vacate()
+if lag > 0 then guard.marker = math.max(guard.marker, now + lag) end
+if refused(save(record)) then return { 0, NO_ROOM } end
+return { announce(spare), STORED }
