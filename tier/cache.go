@@ -19,11 +19,12 @@ import (
 // Cache holds one kind of value. It is safe for concurrent use.
 type Cache[K comparable, V any] struct {
 	// What a hit reads, and nothing writes.
-	l1      *l1.Store[K, copies.Item[V]]
-	clock   *clock.Coarse
-	barrier *atomic.Uint64
-	copy    func(V) V                    // nil if values need none
-	place   atomic.Pointer[roster.Place] // nil unless the cache is Strong, or derived from one that is
+	l1        *l1.Store[K, copies.Item[V]]
+	clock     *clock.Coarse
+	barrier   *atomic.Uint64
+	copy      func(V) V                    // nil if values need none
+	normalize func(K) K                    // nil if keys have one spelling
+	place     atomic.Pointer[roster.Place] // nil unless the cache is Strong, or derived from one that is
 
 	cfg      Config[K, V]
 	client   *Client
@@ -58,6 +59,14 @@ func (c *Cache[K, V]) Close(ctx context.Context) error {
 func (c *Cache[K, V]) quick(it *copies.Item[V], now clock.Time) bool {
 	place := c.place.Load()
 	return (place == nil || place.Held()) && it.PlainHit(now, c.barrier)
+}
+
+// spell returns the cache's spelling of a key. Each call that takes a key begins with it.
+func (c *Cache[K, V]) spell(key K) K {
+	if c.normalize != nil {
+		return c.normalize(key)
+	}
+	return key
 }
 
 // private returns a value that the caller may change.

@@ -89,7 +89,8 @@ type anyCache interface {
 }
 
 // Open returns a Client; a process needs one. It succeeds while Redis is down, after waiting half a
-// second for it (three times RedisTimeout if that is longer, and 2 s at most).
+// second for it (three times RedisTimeout if that is longer, and 2 s at most). It fails if Redis answers,
+// and refuses the login or a command that is needed.
 func Open(opts Options) (*Client, error) {
 	if err := opts.check(); err != nil {
 		return nil, fmt.Errorf("tier: %w", err)
@@ -127,15 +128,15 @@ func (c *Client) remove(cache anyCache) {
 // DeleteTags invalidates every entry that carries any of the tags, in every cache and on every
 // instance, at a cost that does not depend on their number. It returns ErrDeferred if Redis is away.
 func (c *Client) DeleteTags(ctx context.Context, tags ...string) error {
-	tags = slices.Clone(tags)
+	tags = fleet.OwnTags(tags)
 	return c.writes.Do(func() error {
 		return scope.Invalidate(ctx, func(ctx context.Context) error { return c.node.DeleteTags(ctx, tags...) })
 	})
 }
 
 // Close closes every cache, letting loads and writes finish until ctx ends. It then tries to deliver
-// the deferred invalidations, for 3 s if Redis is away, and returns ErrDeferred if it cannot. The
-// Redis client stays open.
+// the deferred invalidations until ctx's deadline, or for 3 s if it has none, and returns ErrDeferred
+// if it cannot. The Redis client stays open.
 func (c *Client) Close(ctx context.Context) error {
 	return c.tasks.Close(ctx, func(drain func() error) error {
 		c.mu.Lock()

@@ -13,7 +13,7 @@ import (
 // the value is never refreshed.
 const Forever time.Duration = math.MaxInt64
 
-// Config describes a Cache. Name, a loader (or NoLoader), L1TTL and L2TTL are required.
+// Config describes a Cache. Name and a loader are enough; or Name, NoLoader and L2TTL.
 //
 // K is a string, an integer, a text marshaler such as a UUID, a byte array, or a struct of those;
 // its text form may take 1 KiB. V is anything that the codec can store, up to 16 MiB encoded.
@@ -28,19 +28,27 @@ type Config[K comparable, V any] struct {
 	// that came before the load, get no Fallback, and need no second place in MaxLoads.
 	Load func(context.Context, K) (V, error)
 
-	// LoadMany reads up to 500 rows; a key that it leaves out does not exist. For several keys, even
-	// ErrNotFound is a failure. One loader is enough.
+	// LoadMany reads up to 500 rows; a key that it leaves out does not exist. A row that it was not asked
+	// for is a failure, and for several keys so is ErrNotFound. One loader is enough.
 	LoadMany func(context.Context, []K) (map[K]V, error)
 
 	// NoLoader is for values that only Set and GetOrLoad supply, such as sessions. A Get that misses
-	// returns ErrNotFound and changes nothing, or ErrUnavailable if Redis is away. RefreshAfter then
-	// defaults to L2TTL. Default: false.
+	// returns ErrNotFound and changes nothing, or ErrUnavailable if Redis is away. Nothing can bring such
+	// a value back, so the library removes none of its own accord, and V may gain or lose fields.
+	// RefreshAfter then defaults to L2TTL, and Jitter to none. Default: false.
 	NoLoader bool
 
-	// L1TTL is the longest that an instance serves its copy without asking Redis. Required.
+	// Normalize gives the one spelling of a key, such as strings.ToLower for a column that ignores case.
+	// Every key that enters the cache passes through it: from callers, LoadMany, a Filter and feeds. It
+	// must leave its own results unchanged. Not with NoLoader. Default: none.
+	Normalize func(K) K
+
+	// L1TTL is the longest that an instance serves its copy without asking Redis.
+	// Default: 5 s, or L2TTL if that is less.
 	L1TTL time.Duration
 
-	// L2TTL is the age past which a value is never served, or Forever. Ages count from the load. Required.
+	// L2TTL is the age past which a value is never served, or Forever. Ages count from the load.
+	// Default: 1 h, or L1TTL or RefreshAfter if that is more. NoLoader requires it.
 	L2TTL time.Duration
 
 	// RefreshAfter is the age at which a value is stale: it is still served, while one instance
@@ -58,7 +66,7 @@ type Config[K comparable, V any] struct {
 	NotFoundTTL time.Duration
 
 	// Jitter is the share by which lifetimes are randomly shortened, so that keys loaded together do
-	// not expire together; negative turns it off. Default: 0.1.
+	// not expire together; negative turns it off. Default: 0.1, or none with NoLoader.
 	Jitter float64
 
 	// ExpiresAt gives a value a hard end in both tiers, read on the clock of each instance that
@@ -66,11 +74,12 @@ type Config[K comparable, V any] struct {
 	// but not cached. Default: none.
 	ExpiresAt func(K, V) time.Time
 
-	// L1Entries bounds L1 by its number of entries. Default: 10,000.
+	// L1Entries bounds L1 by its number of entries. With LocalOnly and NoLoader nothing is evicted, and a
+	// Set past the bound returns ErrOverloaded. Default: 10,000.
 	L1Entries int
 
-	// L1Bytes bounds L1 instead by the encoded size of its keys and values, plus its own overhead.
-	// Default: not used.
+	// L1Bytes bounds L1 instead by the size of its keys and of its values, encoded but not compressed,
+	// plus its own overhead. Default: not used.
 	L1Bytes int64
 
 	// LoadTimeout limits a load, including its wait for MaxLoads and LoadRate. Default: 5 s.
@@ -110,7 +119,8 @@ type Config[K comparable, V any] struct {
 	ReplicaLag time.Duration
 
 	// Tags names the groups that a value belongs to, for Client.DeleteTags: up to 255 tags of up to
-	// 255 bytes. Default: none.
+	// 255 bytes. It is also asked about each value that is read from Redis, so a new tag reaches old
+	// entries; and about a missing row, with the zero V. Default: none.
 	Tags func(K, V) []string
 
 	// Filter turns away keys that do not exist before they reach the loader. Default: none.

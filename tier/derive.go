@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/tiercache/tiercache/internal/copies"
 	"github.com/tiercache/tiercache/internal/derive"
@@ -13,14 +14,18 @@ import (
 	"github.com/tiercache/tiercache/internal/values"
 )
 
+// derivedLife bounds how old a value can get through what its loader read unrecorded.
+const derivedLife = time.Minute
+
 // Derive returns a Cache whose values are computed on this instance from other caches of the Client:
 // a page, a sorted board, an index. Every read that cfg.Load makes with its context is recorded, up to
 // 100,000 keys a value, and the value is dropped when any of them changes, a missing row included. If
 // all that it read is Strong, so is it. TryGet and Pinned.Value have no context, and are not recorded.
 //
 // Name and Load are required. L1TTL is the age at which a value is computed again although nothing has
-// changed, by default never. L1Entries, Shared, the load limits, ExpiresAt, Jitter, Fallback and KeepHot
-// are as for New; other settings are refused. Values are never encoded, so with Shared, V may be any type.
+// changed, by default a minute, which catches up with those. L1Entries, Shared, Normalize, the load limits,
+// ExpiresAt, Jitter, Fallback and KeepHot are as for New; other settings are refused.
+// Values are never encoded, so with Shared, V may be any type.
 // Lookup's Age and Stale are those of the computation, not of its sources.
 //
 // Delete, Clear and Warm act on this instance alone. Set, Update, Keys and Bypass are refused.
@@ -33,7 +38,7 @@ func (c *Cache[K, V]) assembleDerived() error {
 	if err := cfg.checkDerived(); err != nil {
 		return err
 	}
-	life := cmp.Or(cfg.L1TTL, Forever)
+	life := cmp.Or(cfg.L1TTL, derivedLife)
 	cfg.L1TTL, cfg.L2TTL, cfg.RefreshAfter, cfg.NotFoundTTL = min(life, century), life, life, life
 	*cfg = cfg.withDefaults()
 	if err := cfg.check(); err != nil {
@@ -94,7 +99,7 @@ func (c *Cache[K, V]) readAll(ctx context.Context, keys []K) []copies.Answer[V] 
 	for i, key := range keys {
 		reads[i].Key = key
 	}
-	c.fetcher.Read(ctx, reads, nil)
+	c.fetcher.Read(ctx, reads)
 	for i := range reads {
 		answers[i] = reads[i].Answer
 	}

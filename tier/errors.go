@@ -16,6 +16,7 @@ var (
 	ErrNotFound = fetch.ErrNotFound
 
 	// ErrOverloaded means that a load was shed to protect the database; see MaxLoads and LoadRate.
+	// From a write to a NoLoader cache, it means that there was no room for it, and nothing has changed.
 	ErrOverloaded = admit.ErrOverloaded
 
 	// ErrDeferred means that an invalidation holds on this instance but is not confirmed elsewhere,
@@ -23,7 +24,8 @@ var (
 	// only if the process ends first. Do not repeat the database write.
 	ErrDeferred = fleet.ErrDeferred
 
-	// ErrUnavailable means that an operation needs Redis, and did nothing.
+	// ErrUnavailable means that an operation needs Redis, and did nothing. Only a Set whose reply was
+	// lost may have stored its value.
 	ErrUnavailable = fleet.ErrUnavailable
 
 	// ErrClosed means that the Cache or its Client has been closed.

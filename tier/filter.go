@@ -15,15 +15,18 @@ func (c *Cache[K, V]) keepFilter() {
 }
 
 func (c *Cache[K, V]) scanKeys(ctx context.Context, add func(text string)) error {
+	if err := c.fleet.CheckKeyOrder(ctx); err != nil {
+		return err
+	}
 	return <-c.tasks.Guard("Filter.Keys", func() error {
 		for key, err := range c.cfg.Filter.Keys(ctx) {
 			if err != nil || ctx.Err() != nil {
 				return err
 			}
-			if text, err := c.fetcher.Text(key); err == nil { // else nobody can ask for it
+			if text, err := c.fetcher.Text(c.spell(key)); err == nil { // else nobody can ask for it
 				add(text)
 			}
 		}
-		return nil
+		return c.fleet.Refusal()
 	})
 }

@@ -3,6 +3,7 @@ package tier
 // TryGet returns the key's value if L1 can serve it, and never waits. Otherwise it starts a fetch, so
 // that a later call succeeds. A key that is tried regularly is renewed before its copy runs out.
 func (c *Cache[K, V]) TryGet(key K) (value V, ok bool) {
+	key = c.spell(key)
 	now := c.clock.Now()
 	if e := c.l1.Find(key); e != nil && c.quick(&e.Item, now) && now < c.keeper.RenewAt(&e.Item) {
 		c.l1.Hit(e)
@@ -26,7 +27,7 @@ const hotKeysShown = 100
 
 // HotKey is a key and about how often this instance reads it.
 type HotKey[K comparable] struct {
-	Key       K       // as given to Get
+	Key       K       // as given to Get, after Normalize
 	PerSecond float64 // L1 hits, estimated from a sample
 }
 

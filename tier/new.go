@@ -27,7 +27,7 @@ func build[K comparable, V any](client *Client, cfg Config[K, V], assemble func(
 	if client == nil {
 		return nil, errors.New("tier: the Client is nil: get one from Open")
 	}
-	c := &Cache[K, V]{cfg: cfg, client: client, clock: client.clock, tasks: tasks.NewGroup()}
+	c := &Cache[K, V]{cfg: cfg, client: client, clock: client.clock, normalize: cfg.Normalize, tasks: tasks.NewGroup()}
 	if err := client.tasks.Do(func() error { return assemble(c) }); err != nil {
 		return nil, fmt.Errorf("tier: cache %q: %w", cfg.Name, err)
 	}
@@ -51,8 +51,11 @@ func (c *Cache[K, V]) assemble() error {
 	c.fleet = node.NewCache(fleet.Spec{
 		Name: cfg.Name, Keys: form.Describe(), Codec: handler.Codec,
 		Strong: cfg.Strong, ReplicaLag: cfg.ReplicaLag, Filtered: cfg.Filter != nil, Tagged: cfg.Tags != nil,
-		L1TTL: cfg.L1TTL, L2TTL: cfg.L2TTL, RefreshAfter: cfg.RefreshAfter, Version: cfg.Version, NoLoader: cfg.NoLoader, VerifyRate: cfg.VerifyRate,
+		L1TTL: cfg.L1TTL, L2TTL: cfg.L2TTL, RefreshAfter: cfg.RefreshAfter, Version: cfg.Version, NoLoader: cfg.NoLoader, Normalized: cfg.Normalize != nil, VerifyRate: cfg.VerifyRate,
 	})
+	if cfg.NoLoader {
+		c.fleet.Schema = fleet.Schema{Shape: handler.Shape, Encoded: handler.Schema.Encode()}
+	}
 	if err := c.makeParts(form, handler); err != nil {
 		return err
 	}
@@ -75,7 +78,7 @@ func (c *Cache[K, V]) makeParts(form *keys.Form[K], handler *values.Handler[V]) 
 	}}
 	c.table.Open()
 	c.fetcher = &fetch.Fetcher[K, V]{
-		Load: cfg.Load, LoadMany: cfg.LoadMany, Tags: cfg.Tags, ExpiresAt: cfg.ExpiresAt,
+		Load: cfg.Load, LoadMany: cfg.LoadMany, Normalize: cfg.Normalize, Tags: cfg.Tags, ExpiresAt: cfg.ExpiresAt,
 		LoadContext: c.client.loadContext, LoadTimeout: cfg.LoadTimeout, WaitFresh: cfg.WaitFresh,
 		Table: c.table, Fleet: c.fleet, Values: handler, Limiter: admit.New(cfg.MaxLoads, cfg.LoadRate), Tasks: c.tasks,
 		AsSource: c.source, OutageGrace: c.client.outageGrace, Log: c.client.node.Log.With("cache", cfg.Name),
@@ -86,6 +89,7 @@ func (c *Cache[K, V]) makeParts(form *keys.Form[K], handler *values.Handler[V]) 
 // attach joins the Client, and starts what runs in the background.
 func (c *Cache[K, V]) attach() error {
 	if err := c.fleet.Attach(c.client.tasks.Open, c.table); err != nil {
+		c.table.Close()
 		return err
 	}
 	if c.keeper = keeper.New(c.fetcher, c.cfg.KeepHot); c.cfg.Filter != nil {

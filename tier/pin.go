@@ -22,11 +22,12 @@ type Pinned[V any] struct {
 // Pin reads a key as Get does, without Fallback, and then keeps its value up to date in the
 // background until Close. A cache can pin 100,000 keys; they are not counted in L1's bound.
 func (c *Cache[K, V]) Pin(ctx context.Context, key K) (*Pinned[V], error) {
+	key = c.spell(key)
 	p, unpin, err := c.keeper.Pin(key)
 	if err != nil {
 		return nil, err
 	}
-	a := c.fetcher.ReadOne(ctx, key, nil)
+	a := c.fetcher.ReadOne(ctx, key)
 	if c.count(a); a.Err == nil && a.Item.NotFound {
 		a.Err = ErrNotFound
 	}

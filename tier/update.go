@@ -48,7 +48,7 @@ type KeySet struct {
 func (c *Cache[K, V]) Keys(keys ...K) KeySet {
 	set := KeySet{client: c.client, cache: c.fleet, tasks: c.tasks, texts: make([]string, len(keys)), err: c.refuseIfDerived("Update")}
 	for i := 0; i < len(keys) && set.err == nil; i++ {
-		set.texts[i], set.err = c.fetcher.Text(keys[i])
+		set.texts[i], set.err = c.fetcher.Text(c.spell(keys[i]))
 	}
 	return set
 }

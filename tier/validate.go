@@ -12,14 +12,19 @@ import (
 )
 
 const (
-	maxKeepHot = 1000
-	century    = 100 * 365 * 24 * time.Hour
+	defaultL1TTL = 5 * time.Second
+	defaultL2TTL = time.Hour
+	maxKeepHot   = 1000
+	century      = 100 * 365 * 24 * time.Hour
 )
 
 // withDefaults fills in what was left zero.
 func (cfg Config[K, V]) withDefaults() Config[K, V] {
-	if cfg.NoLoader {
-		cfg.RefreshAfter = cmp.Or(cfg.RefreshAfter, cfg.L2TTL)
+	cfg.L1TTL = cmp.Or(cfg.L1TTL, min(defaultL1TTL, cmp.Or(max(cfg.L2TTL, 0), Forever)))
+	if cfg.NoLoader { // its values are to last exactly as long as they were given
+		cfg.RefreshAfter, cfg.Jitter = cmp.Or(cfg.RefreshAfter, cfg.L2TTL), cmp.Or(cfg.Jitter, -1)
+	} else {
+		cfg.L2TTL = cmp.Or(cfg.L2TTL, max(defaultL2TTL, cfg.L1TTL, cfg.RefreshAfter))
 	}
 	cfg.RefreshAfter = cmp.Or(cfg.RefreshAfter, cfg.L1TTL)
 	cfg.NotFoundTTL = cmp.Or(cfg.NotFoundTTL, min(10*time.Second, cfg.RefreshAfter))
@@ -75,13 +80,16 @@ func (cfg *Config[K, V]) checkLoader() error {
 	); cfg.NoLoader && name != "" {
 		return fmt.Errorf("NoLoader and %s are both set, and the second is for a cache with a loader: choose one", name)
 	}
+	if cfg.NoLoader && cfg.Normalize != nil {
+		return errors.New("NoLoader and Normalize are both set, and a change of spelling would strand the stored values: spell each key before you call the cache")
+	}
 	return nil
 }
 
 func (cfg *Config[K, V]) checkTimes() error {
 	if err := cmp.Or(
+		checkDuration("L2TTL", cfg.L2TTL, Forever), // first, since the default of L1TTL follows it
 		checkDuration("L1TTL", cfg.L1TTL, century),
-		checkDuration("L2TTL", cfg.L2TTL, Forever),
 		checkDuration("RefreshAfter", cfg.RefreshAfter, Forever),
 		checkDuration("WaitFresh", cfg.WaitFresh, Forever),
 		checkDuration("RefreshAhead", cfg.RefreshAhead, century),
@@ -92,10 +100,8 @@ func (cfg *Config[K, V]) checkTimes() error {
 		return err
 	}
 	switch {
-	case cfg.L1TTL == 0:
-		return errors.New("L1TTL is required: how long an instance may serve its own copy, such as 5*time.Second")
 	case cfg.L2TTL == 0:
-		return errors.New("L2TTL is required: the age past which a value is never served, or tier.Forever")
+		return errors.New("NoLoader needs L2TTL: set it to how long a value is to last, such as 12*time.Hour, or tier.Forever")
 	case cfg.L1TTL > cfg.L2TTL:
 		return fmt.Errorf("L1TTL (%v) is above L2TTL (%v): lower the first or raise the second", cfg.L1TTL, cfg.L2TTL)
 	case cfg.RefreshAfter > cfg.L2TTL:

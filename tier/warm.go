@@ -34,7 +34,7 @@ func (c *Cache[K, V]) Warm(ctx context.Context, keys iter.Seq[K], progress func(
 		return nil
 	}
 	for key := range keys {
-		if batch = append(batch, key); len(batch) == fleet.Batch || ctx.Err() != nil {
+		if batch = append(batch, c.table.Keys.Own(c.spell(key))); len(batch) == fleet.Batch || ctx.Err() != nil {
 			if err := flush(); err != nil {
 				return err
 			}

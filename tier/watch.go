@@ -16,12 +16,13 @@ import (
 // are tried again in silence. It ends after yielding ErrClosed, a bad key's error, or ErrOverloaded for
 // a key past the limit that it shares with Pin. It starts no goroutine.
 func (c *Cache[K, V]) Watch(ctx context.Context, key K) iter.Seq2[V, error] {
+	key = c.table.Keys.Own(c.spell(key))
 	return func(yield func(V, error) bool) {
 		var none V
 		_, err := c.fetcher.Text(key)
 		if err == nil {
 			err = c.keeper.Watch(ctx, key, func() copies.Answer[V] {
-				a := c.fetcher.ReadOne(ctx, key, nil)
+				a := c.fetcher.ReadOne(ctx, key)
 				c.count(a)
 				return a
 			}, func(a copies.Answer[V]) bool {

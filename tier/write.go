@@ -22,30 +22,39 @@ func (c *Cache[K, V]) Delete(ctx context.Context, keys ...K) error {
 	texts := make([]string, 0, len(keys))
 	var refusal error
 	for _, key := range keys {
-		if text, err := c.writable(ctx, key); err == nil {
+		if text, err := c.writable(ctx, c.spell(key)); err == nil {
 			texts = append(texts, text)
 		} else if refusal == nil {
 			refusal = err
 		}
 	}
-	return errors.Join(refusal, scope.Invalidate(ctx, func(ctx context.Context) error { return c.fleet.Delete(ctx, texts...) }))
+	return errors.Join(refusal, c.invalidate(ctx, func(ctx context.Context) error { return c.fleet.Delete(ctx, texts...) }))
 }
 
 // Set puts a value in both tiers and invalidates the key on other instances. It does not write the
-// database, and racing Sets land in either order, so prefer Update or Delete.
+// database.
 //
-// A Set that is refused or deferred still deletes the old value. Under Strong it only deletes.
+// With NoLoader, nil means that the value is stored. After an error the key has its old value or the new
+// one, and nothing is sent later; while Redis is away or full, the error is ErrUnavailable.
+//
+// With a loader, racing Sets land in either order, so the value is stale after L1TTL (or ReplicaLag, if
+// that is more) and is then loaded. A Set that is refused or deferred still deletes the old value. Under
+// Strong it only deletes.
 func (c *Cache[K, V]) Set(ctx context.Context, key K, value V) error {
 	if !c.tasks.Enter() {
 		return ErrClosed
 	}
 	defer c.tasks.Leave()
+	key = c.table.Keys.Own(c.spell(key))
 	text, err := c.writable(ctx, key)
 	if err = cmp.Or(c.refuseIfDerived("Set"), err); err != nil {
 		return err
 	}
-	if c.cfg.Strong {
-		return scope.Invalidate(ctx, func(ctx context.Context) error { return c.fleet.Delete(ctx, text) })
+	switch {
+	case c.cfg.Strong:
+		return c.invalidate(ctx, func(ctx context.Context) error { return c.fleet.Delete(ctx, text) })
+	case c.cfg.NoLoader:
+		return c.fetcher.Put(ctx, key, text, value)
 	}
 	return c.fetcher.Set(ctx, key, text, value)
 }
@@ -53,7 +62,16 @@ func (c *Cache[K, V]) Set(ctx context.Context, key K, value V) error {
 // Clear invalidates every key of the cache on every instance, in constant time: the entries stay in
 // Redis, void, until they expire or are overwritten. It returns ErrDeferred if Redis is away.
 func (c *Cache[K, V]) Clear(ctx context.Context) error {
-	return c.tasks.Do(func() error { return scope.Invalidate(ctx, c.fleet.Clear) })
+	return c.tasks.Do(func() error { return c.invalidate(ctx, c.fleet.Clear) })
+}
+
+// invalidate has a write that it is inside repeat it after the commit. No commit concerns a NoLoader
+// cache, where that would remove what has been Set since.
+func (c *Cache[K, V]) invalidate(ctx context.Context, invalidation scope.Invalidation) error {
+	if c.cfg.NoLoader {
+		return invalidation(ctx)
+	}
+	return scope.Invalidate(ctx, invalidation)
 }
 
 // writable returns the text of a key that the caller may write.

@@ -99,11 +99,21 @@ func (t *Table[K, V]) Outdated(f *Flight[K, V], a Answer[V], since validity.Seq,
 	if a.Item.Basis() != nil { // a change to a source unregisters no flight
 		return late && !t.Servable(a.Item, clock.Now())
 	}
-	if a.Item == nil || since <= f.seq {
-		return late && a.Overtaken
+	var tags []string
+	switch {
+	case late && a.Overtaken:
+		return true
+	case since <= f.seq:
+		return false
+	case a.Item != nil:
+		tags = a.Item.Tags()
+	case late && t.Judge.Tagged: // an error does not show its tags
+		tags = []string{validity.AnyTag}
+	default:
+		return false
 	}
-	v, _ := t.Judge.Validity(f.seq, a.Item.Tags())
-	return v == validity.Void || (late && a.Overtaken)
+	v, _ := t.Judge.Validity(f.seq, tags)
+	return v == validity.Void
 }
 
 // unregister takes out the key's flights for which ends is true, and reports whether there were any.

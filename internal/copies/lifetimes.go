@@ -51,6 +51,16 @@ func (l *Lifetimes[V]) Begin(it *Item[V]) {
 	it.LoadedAt, it.StaleAt, it.ExpiresAt = now, now.Add(l.shorten(stale, draw)), now.Add(l.shorten(expires, draw))
 }
 
+// LimitSet has the loader check a value from Set once its copies run out, since racing Sets land in either
+// order. A replica cannot do that before lag has passed.
+func (l *Lifetimes[V]) LimitSet(it *Item[V], lag time.Duration) {
+	due := it.LoadedAt.Add(max(l.shorten(l.L1TTL, rand.Float64()), lag))
+	it.StaleAt = min(it.StaleAt, due)
+	if neverStale := l.RefreshAfter == l.L2TTL; neverStale && due < it.ExpiresAt {
+		it.ExpiresAt, it.HardEnd = due, false
+	}
+}
+
 // Limit holds an item from Redis to this instance's lifetimes, which a deploy may have lowered.
 func (l *Lifetimes[V]) Limit(it *Item[V], text string) {
 	const rounding = time.Millisecond // of the times in a record

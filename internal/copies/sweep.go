@@ -13,8 +13,18 @@ const (
 	restPerEntry = 5 * time.Microsecond
 )
 
-// sweep frees the copies that can never be served again, and that nobody has asked for since.
-func (t *Table[K, V]) sweep() {
+// sweepIfVoided frees at once the room of what a Clear or a tag may have voided, and reports whether it looked.
+func (t *Table[K, V]) sweepIfVoided() bool {
+	due := t.sweptAt.Load() < t.Judge.Barrier().Load()
+	if due {
+		t.Sweep()
+	}
+	return due
+}
+
+// Sweep frees the copies that can never be served again, and that nobody has asked for since.
+func (t *Table[K, V]) Sweep() {
+	defer t.sweptAt.Store(t.Judge.Seq())
 	now, next, kept := clock.Now(), clock.Never, 0
 	for key, e := range t.L1.All() {
 		if it := &e.Item; now < it.ExpiresAt && t.Validity(it) != validity.Void {

@@ -25,6 +25,7 @@ type Table[K comparable, V any] struct {
 	shards    [64]shard[K, V]
 	followers atomic.Pointer[[]Follower[K, V]]
 	sweeper   *clock.Alarm
+	sweptAt   atomic.Uint64 // the validity.Seq at which the last sweep began
 }
 
 // Follower hears of every change to a Table.
@@ -39,7 +40,7 @@ type Follower[K comparable, V any] interface {
 
 // Open readies a Table whose exported fields are set.
 func (t *Table[K, V]) Open() {
-	t.seed, t.sweeper = maphash.MakeSeed(), clock.NewAlarm(t.sweep)
+	t.seed, t.sweeper = maphash.MakeSeed(), clock.NewAlarm(t.Sweep)
 	t.followers.Store(new([]Follower[K, V]))
 }
 
@@ -87,6 +88,11 @@ func (t *Table[K, V]) Validity(it *Item[V]) validity.Validity {
 	return v
 }
 
+// DoubtedSince is when a copy's invalidation may first have been missed, or Never.
+func (t *Table[K, V]) DoubtedSince(it *Item[V]) clock.Time {
+	return t.Judge.DoubtedSince(it.checked.Load())
+}
+
 // Servable reports whether a copy, which may be nil, may be served without asking Redis.
 func (t *Table[K, V]) Servable(it *Item[V], now clock.Time) bool {
 	return it != nil && now < it.KeepUntil && t.Validity(it) == validity.Valid
@@ -122,9 +128,13 @@ func (t *Table[K, V]) Install(f *Flight[K, V], e *Entry[K, V]) {
 }
 
 // InstallSet ends a Set, whose flight only notices what else happens to the key. If anything did, Redis
-// may have had it in either order, so L1 keeps nothing.
-func (t *Table[K, V]) InstallSet(f *Flight[K, V], e *Entry[K, V]) {
-	t.change(f.Key, func(s *shard[K, V]) (*Entry[K, V], bool) {
+// may have had it in either order, so L1 keeps nothing. It returns false if L1 may evict nothing and is full.
+func (t *Table[K, V]) InstallSet(f *Flight[K, V], e *Entry[K, V]) (fits bool) {
+	return t.installSet(f, e) || t.sweepIfVoided() && t.installSet(f, e)
+}
+
+func (t *Table[K, V]) installSet(f *Flight[K, V], e *Entry[K, V]) (fits bool) {
+	return t.change(f.Key, func(s *shard[K, V]) (*Entry[K, V], bool) {
 		undisturbed := t.OnlyCopy || f.registered()
 		if s.unregister(f.Key, every); !undisturbed {
 			return nil, true
@@ -162,18 +172,20 @@ type decision[K comparable, V any] func(*shard[K, V]) (next *Entry[K, V], change
 
 // change is every change to L1. An entry that is not to be kept removes the old one, and goes only to
 // the followers.
-func (t *Table[K, V]) change(key K, decide decision[K, V]) {
-	for _, then := range t.changeLocked(key, decide) {
+func (t *Table[K, V]) change(key K, decide decision[K, V]) (changed bool) {
+	afterwards, changed := t.changeLocked(key, decide)
+	for _, then := range afterwards {
 		then()
 	}
+	return changed
 }
 
-func (t *Table[K, V]) changeLocked(key K, decide decision[K, V]) (afterwards []func()) {
+func (t *Table[K, V]) changeLocked(key K, decide decision[K, V]) (afterwards []func(), changed bool) {
 	s := t.lock(key)
 	defer s.mu.Unlock()
 	e, changed := decide(s)
 	if !changed {
-		return nil
+		return nil, false
 	}
 	var it *Item[V]
 	if e != nil {
@@ -181,17 +193,27 @@ func (t *Table[K, V]) changeLocked(key K, decide decision[K, V]) (afterwards []f
 	}
 	if it == nil || it.KeepUntil == 0 || it.Passing {
 		t.L1.Delete(key)
-	} else {
-		it.quickUntil = t.quickUntil(it)
-		t.L1.Put(key, e, int64(it.Size), it.NotFound)
-		t.sweeper.Set(it.ExpiresAt.Add(sweepDelay))
+	} else if !t.put(key, e) {
+		return nil, false
 	}
 	for _, follower := range *t.followers.Load() {
 		if then := follower.KeyChanged(key, it); then != nil {
 			afterwards = append(afterwards, then)
 		}
 	}
-	return afterwards
+	return afterwards, true
+}
+
+// put evicts no value that nothing else has and nothing can load.
+func (t *Table[K, V]) put(key K, e *Entry[K, V]) (fits bool) {
+	it := &e.Item
+	it.quickUntil = t.quickUntil(it)
+	defer t.sweeper.Set(it.ExpiresAt.Add(sweepDelay))
+	if t.OnlyCopy && t.Judge.NoLoader {
+		return t.L1.Hold(key, e, int64(it.Size), it.NotFound)
+	}
+	t.L1.Put(key, e, int64(it.Size), it.NotFound)
+	return true
 }
 
 // KeyChanged implements fleet.Hook. A text that is no K is from another version of the program.
@@ -199,6 +221,25 @@ func (t *Table[K, V]) KeyChanged(text string) {
 	if key, err := t.Keys.Parse(text); err == nil {
 		t.Invalidate(key)
 	}
+}
+
+// KeyDoubted implements fleet.Hook.
+func (t *Table[K, V]) KeyDoubted(text string) {
+	key, err := t.Keys.Parse(text)
+	if err != nil {
+		return
+	}
+	t.change(key, func(s *shard[K, V]) (*Entry[K, V], bool) {
+		s.unregister(key, every)
+		old := t.Copy(key)
+		if old == nil {
+			return nil, true
+		}
+		e := Again(key, old)
+		e.Item.KeepUntil = min(old.KeepUntil, clock.Now())
+		e.Item.checked.Store(old.checked.Load())
+		return e, true
+	})
 }
 
 // ManyChanged implements fleet.Hook.

@@ -34,6 +34,7 @@ func (s *Source[K, V]) readsOf(d *Derivation) *reads[K, V] {
 }
 
 func (r *reads[K, V]) link(key K) *edge[K, V] {
+	key = r.source.Table.Keys.Own(key)
 	if n := len(r.chunks); n == 0 || len(r.chunks[n-1]) == cap(r.chunks[n-1]) {
 		r.chunks = append(r.chunks, slices.Grow([]edge[K, V](nil), min(1+len(r.recording)/4, maxChunk)))
 	}

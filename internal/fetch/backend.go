@@ -104,7 +104,8 @@ func textsOf[K comparable, V any](batch []*attempt[K, V]) []string {
 type fate uint8
 
 const (
-	unstored    fate = iota // nothing: the load failed, or the backend did not answer
+	unstored    fate = iota // nothing: the load failed
+	unconfirmed             // the backend did not answer, and may still have the old value
 	stored                  // L1 keeps it too
 	uncacheable             // it has no life left, and the old value goes
 	overtaken               // the key was invalidated during the load

@@ -62,8 +62,11 @@ func (f *Fetcher[K, V]) AwaitRenewals(ctx context.Context, keys []K) {
 
 // refresh reloads, in the background, the keys that a caller has found to be due.
 func (f *Fetcher[K, V]) refresh(c caller[V], keys []K) {
-	if c.load != nil || !f.Fleet.NoLoader {
-		f.renew(caller[V]{ctx: c.ctx, load: c.load}, 0, keys)
+	switch {
+	case c.own != nil:
+		f.refreshByCaller(c, keys)
+	case !f.Fleet.NoLoader:
+		f.renew(caller[V]{ctx: c.ctx}, 0, keys)
 	}
 }
 

@@ -81,9 +81,15 @@ func (b derived[K, V]) Hold(batch []*attempt[K, V]) (scope.Rules, func()) {
 func (b derived[K, V]) Fill(_ *job[K, V], batch []*attempt[K, V], results []Loaded[K, V]) []fate {
 	d, result := batch[0].derivation, &results[0]
 	extra, refusal := d.End()
-	if result.Err = cmp.Or(refusal, result.Err); !result.cacheable() || d.Incomplete() {
+	if result.Err = cmp.Or(refusal, result.Err); result.Err != nil {
+		batch[0].Withdraw() // first, so that nobody joins after a change that Void does not show
+		result.outdated = d.Void()
 		d.Release()
-		result.outdated = result.Err == nil // nothing follows its sources any more
+		return []fate{unstored}
+	}
+	if !result.cacheable() || d.Incomplete() {
+		d.Release()
+		result.outdated = true // nothing follows its sources any more
 		return []fate{uncacheable}
 	}
 	result.Entry.Item.Extra = extra

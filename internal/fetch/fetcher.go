@@ -3,6 +3,7 @@
 package fetch
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -29,6 +30,7 @@ var errTooManyFetches = fmt.Errorf("%w: %d fetches are under way", admit.ErrOver
 type Fetcher[K comparable, V any] struct {
 	Load        func(context.Context, K) (V, error)
 	LoadMany    func(context.Context, []K) (map[K]V, error)
+	Normalize   func(K) K
 	Tags        func(K, V) []string
 	ExpiresAt   func(K, V) time.Time
 	LoadContext func(context.Context) context.Context
@@ -57,7 +59,7 @@ func (f *Fetcher[K, V]) Open(remote *fleet.Remote) {
 		f.backend, f.warming, f.Table.RecheckAfter = local[K, V]{f}, &warmingL1, copies.Forever
 		f.Table.OnlyCopy = true
 	} else {
-		f.backend, f.warming = &redis[K, V]{f: f, remote: remote, store: remote.Store}, &warmingL2
+		f.backend, f.warming = newRedis(f, remote), &warmingL2
 	}
 }
 
@@ -67,13 +69,20 @@ func (f *Fetcher[K, V]) OpenDerived(graph *derive.Graph) {
 	f.backend = derived[K, V]{local[K, V]{f}, graph}
 }
 
-// Text returns a key's one text form.
+// Text returns a key's one text form, which may outlive the call.
 func (f *Fetcher[K, V]) Text(key K) (string, error) {
-	text, err := f.Table.Keys.Text(key)
-	if err != nil {
-		return "", fmt.Errorf("tier: cache %q: %w", f.Fleet.Name, err)
+	_, text, err := f.Own(key)
+	return text, err
+}
+
+// Own returns the cache's own copy of a caller's key, and its text.
+func (f *Fetcher[K, V]) Own(key K) (own K, text string, err error) {
+	own = f.Table.Keys.Own(key)
+	text, err = f.Table.Keys.Text(own)
+	if err = cmp.Or(err, f.Fleet.Refusal()); err != nil {
+		return own, "", fmt.Errorf("tier: cache %q: %w", f.Fleet.Name, err)
 	}
-	return text, nil
+	return own, text, nil
 }
 
 // enter makes the caller a task, or returns why not.

@@ -1,6 +1,10 @@
 package fetch
 
-import "sync/atomic"
+import (
+	"sync/atomic"
+
+	"github.com/tiercache/tiercache/internal/copies"
+)
 
 // futileWindow is how many loaded keys are judged at a time.
 const futileWindow = 200
@@ -16,7 +20,7 @@ func (f *Fetcher[K, V]) noteFutility(a *attempt[K, V], result *Loaded[K, V]) {
 	if result.Err != nil || a.reason == verification || f.Fleet.Judge.Derived || n.warned.Load() {
 		return
 	}
-	if old := f.Table.Copy(a.Key); a.reason == wasStale && old != nil && !old.NotFound && old.Same(&result.Entry.Item, f.Values.Equal) {
+	if old := f.Table.Copy(a.Key); a.reason == wasStale && f.lastedRefreshAfter(old) && old.Same(&result.Entry.Item, f.Values.Equal) {
 		n.unchanged.Add(1)
 	}
 	if n.loaded.Add(1)%futileWindow != 0 {
@@ -26,4 +30,9 @@ func (f *Fetcher[K, V]) noteFutility(a *attempt[K, V], result *Loaded[K, V]) {
 		f.Log.Warn("tier: most loads are refreshes that change nothing; if every write invalidates, raise RefreshAfter",
 			"RefreshAfter", f.Table.RefreshAfter, "unchanged", unchanged, "of", futileWindow)
 	}
+}
+
+// lastedRefreshAfter is false for a copy that a longer RefreshAfter would not have kept, such as one from Set.
+func (f *Fetcher[K, V]) lastedRefreshAfter(old *copies.Item[V]) bool {
+	return old != nil && !old.NotFound && old.StaleAt.Sub(old.LoadedAt) >= f.Table.RefreshAfter/2
 }

@@ -47,8 +47,8 @@ func (h *habits) extent(judge *validity.Judge) l2.Extent {
 }
 
 // warnOfSize comes before a value is sent to Redis.
-func (b *redis[K, V]) warnOfSize(ctx context.Context, payload []byte) {
-	if len(payload) >= l2.LargeSize && !b.f.Table.Judge.HasLargeValues() {
+func (b *redis[K, V]) warnOfSize(ctx context.Context, r *l2.Record) {
+	if r.Size() >= l2.LargeSize && !b.f.Table.Judge.HasLargeValues() {
 		b.habits.large.Store(true)
 		b.remote.DeclareLargeValues(ctx, b.f.Fleet)
 	}

@@ -37,7 +37,9 @@ func (f *Fetcher[K, V]) load(j *job[K, V], permit loadPermit, rules scope.Rules,
 	case <-ctx.Done():
 		err = ctx.Err()
 	}
-	f.Counts.countLoad(batch[0].reason, clock.Now().Sub(began), err)
+	if !errors.Is(err, errNeverAsked) {
+		f.Counts.countLoad(batch[0].reason, clock.Now().Sub(began), err)
+	}
 	switch {
 	case err == nil:
 		for i, a := range batch {
@@ -65,17 +67,18 @@ func (f *Fetcher[K, V]) callLoader(ctx context.Context, j *job[K, V], batch []*a
 		a.Admitted.Store(true)
 		a.Loading.Store(true)
 	}
-	if len(batch) > 1 || (f.Load == nil && j.load == nil) {
+	switch {
+	case j.own != nil:
+		return f.loadByCaller(ctx, j.own, batch[0])
+	case len(batch) > 1 || f.Load == nil:
 		return f.loadMany(ctx, batch)
 	}
-	var value V
-	var err error
-	a := batch[0]
-	if j.load != nil {
-		value, err = j.load(ctx)
-	} else {
-		value, err = f.Load(ctx, a.Key)
-	}
+	value, err := f.Load(ctx, batch[0].Key)
+	return f.resultOf(batch[0], value, err)
+}
+
+// resultOf takes what a loader returned for one key.
+func (f *Fetcher[K, V]) resultOf(a *attempt[K, V], value V, err error) ([]Loaded[K, V], error) {
 	switch {
 	case err == nil:
 		return []Loaded[K, V]{f.Prepare(a.Key, a.Text, value)}, nil
@@ -98,6 +101,9 @@ func (f *Fetcher[K, V]) loadMany(ctx context.Context, batch []*attempt[K, V]) ([
 	case len(batch) > 1: // it does not say which row is missing
 		return nil, fmt.Errorf("tier: LoadMany failed for %d keys (to report a missing row, leave it out): %w", len(batch), tasks.Disown(err, ErrNotFound))
 	}
+	if rows, err = f.asAsked(batch, rows); err != nil {
+		return nil, err
+	}
 	results := make([]Loaded[K, V], len(batch))
 	for i, a := range batch {
 		if value, exists := rows[a.Key]; exists {
@@ -109,6 +115,39 @@ func (f *Fetcher[K, V]) loadMany(ctx context.Context, batch []*attempt[K, V]) ([
 	return results, nil
 }
 
+// asAsked puts LoadMany's rows under the keys that were asked for. A row that fits none is most likely
+// another spelling of one, which would then be cached as missing.
+func (f *Fetcher[K, V]) asAsked(batch []*attempt[K, V], rows map[K]V) (map[K]V, error) {
+	fitting := 0
+	for _, a := range batch {
+		if _, exists := rows[a.Key]; exists {
+			fitting++
+		}
+	}
+	if fitting == len(rows) {
+		return rows, nil
+	}
+	asked, respelled := make(map[K]bool, len(batch)), make(map[K]V, len(rows))
+	for _, a := range batch {
+		asked[a.Key] = true
+	}
+	for given, row := range rows {
+		key := given
+		if f.Normalize != nil {
+			key = f.Normalize(given)
+		}
+		if _, taken := respelled[key]; taken {
+			return nil, fmt.Errorf("tier: cache %q: LoadMany returned two rows that Normalize gives the key %.80q: return one", f.Fleet.Name, fmt.Sprint(key))
+		}
+		if !asked[key] {
+			return nil, fmt.Errorf("tier: cache %q: LoadMany returned a row for %.80q, which it was not asked for: "+
+				"use the keys that it was given, or set Normalize if the database spells them otherwise", f.Fleet.Name, fmt.Sprint(given))
+		}
+		respelled[key] = row
+	}
+	return respelled, nil
+}
+
 // limitLife ends a value with the first thing that its loader read, or when its last write must have
 // become visible. One that was read under a writer's lock has no life, nor has what is built on it.
 func (f *Fetcher[K, V]) limitLife(a *attempt[K, V], result *Loaded[K, V], end clock.Time) {
@@ -116,6 +155,9 @@ func (f *Fetcher[K, V]) limitLife(a *attempt[K, V], result *Loaded[K, V], end cl
 		return
 	}
 	it := &result.Entry.Item
+	if f.Fleet.NoLoader { // a Delete that reaches Redis late spares only what was made after it
+		it.LoadedAt = a.began
+	}
 	if deadline := max(a.lagDeadline, f.Table.Judge.LagDeadline(it.Tags())); a.began < deadline {
 		end = min(end, deadline)
 	}

@@ -35,9 +35,9 @@ type Read[K comparable, V any] struct {
 	late   bool                 // the flight's load had begun before the caller
 }
 
-// Read answers reads of distinct keys, by the time that ctx ends. load, if not nil, replaces the loader.
-func (f *Fetcher[K, V]) Read(ctx context.Context, reads []Read[K, V], load func(context.Context) (V, error)) {
-	c := caller[V]{ctx: ctx, load: load, in: scope.Of(ctx)}
+// Read answers reads of distinct keys, by the time that ctx ends.
+func (f *Fetcher[K, V]) Read(ctx context.Context, reads []Read[K, V]) {
+	c := caller[V]{ctx: ctx, in: scope.Of(ctx)}
 	if c.in != nil {
 		f.readInside(c, reads)
 		return
@@ -47,8 +47,11 @@ func (f *Fetcher[K, V]) Read(ctx context.Context, reads []Read[K, V], load func(
 }
 
 // ReadOne is Read for one key. A batch lives on the heap, so a usual hit makes none.
-func (f *Fetcher[K, V]) ReadOne(ctx context.Context, key K, load func(context.Context) (V, error)) copies.Answer[V] {
-	c := caller[V]{ctx: ctx, load: load, in: scope.Of(ctx)}
+func (f *Fetcher[K, V]) ReadOne(ctx context.Context, key K) copies.Answer[V] {
+	return f.readOne(caller[V]{ctx: ctx, in: scope.Of(ctx)}, key)
+}
+
+func (f *Fetcher[K, V]) readOne(c caller[V], key K) copies.Answer[V] {
 	if c.in != nil {
 		reads := []Read[K, V]{{Key: key}}
 		f.readInside(c, reads)
@@ -103,7 +106,8 @@ func (f *Fetcher[K, V]) fetch(c caller[V], reads []Read[K, V]) (passed int) {
 	for i := range passed {
 		for r := &reads[i]; r.flight != nil; {
 			flight := r.flight
-			if r.Answer, r.flight = flight.Wait(c.ctx), nil; f.Table.Outdated(flight, r.Answer, since, r.late) {
+			r.Answer, r.flight = flight.Wait(c.ctx), nil
+			if errors.Is(r.Answer.Err, errCallerLeft) || f.Table.Outdated(flight, r.Answer, since, r.late) {
 				f.joinOrLead(c.alone(), reads[i:i+1])
 				r.late = false // any flight that there is now began after the caller
 			}
@@ -201,7 +205,7 @@ func (f *Fetcher[K, V]) filter(j *job[K, V], batch []*attempt[K, V]) (admitted [
 func (f *Fetcher[K, V]) contend(j *job[K, V], batch []*attempt[K, V]) {
 	wakeUps := f.Fleet.WakeUps(textsOf(batch)...)
 	defer wakeUps.Stop()
-	for giveUp := clock.Now().Add(f.LoadTimeout + takeoverTime); ; {
+	for giveUp := clock.Now().Add(j.patience); ; {
 		permit, err := f.permitBeforeClaim(j)
 		if err != nil {
 			f.fail(batch, err)
@@ -219,10 +223,10 @@ func (f *Fetcher[K, V]) contend(j *job[K, V], batch []*attempt[K, V]) {
 		switch {
 		case len(batch) == 0:
 			return
-		case clock.Now() > giveUp:
+		case clock.Now() >= giveUp:
 			f.fail(batch, errHeldTooLong)
 			return
-		case next.pause > 0 && !wakeUps.Wait(j.waiting, next.pause):
+		case next.pause > 0 && !wakeUps.Wait(j.waiting, min(next.pause, giveUp.Sub(clock.Now()))):
 			f.fail(batch, tasks.ErrClosed)
 			return
 		}
@@ -273,6 +277,9 @@ func (f *Fetcher[K, V]) loadAndFill(j *job[K, V], permit loadPermit, batch []*at
 		case result.Err != nil:
 			a.Land(answer)
 		case fate == stored:
+			f.install(a, result.Entry, answer)
+		case fate == unconfirmed && !f.Fleet.Strong: // it is not served, but shows the old value to be old
+			result.Entry.Item.KeepUntil = clock.Now()
 			f.install(a, result.Entry, answer)
 		case fate == uncacheable && !j.impatient: // else it may rest on a write that has not committed
 			f.install(a, result.Entry, answer) // it has no life, so this removes the old copy and tells the followers

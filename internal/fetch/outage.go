@@ -20,7 +20,7 @@ import (
 func (b *redis[K, V]) withoutReading(j *job[K, V], a *attempt[K, V], cause error, mayReread bool) outcome[K, V] {
 	old, now, key := b.f.Table.Copy(a.Key), clock.Now(), b.key(a)
 	v := validity.Void
-	if old != nil && now < old.ExpiresAt && !j.strict && !j.needsRedis && !a.locked && !b.f.Fleet.Strong {
+	if old != nil && now < old.ExpiresAt && !j.strict && !j.needsRedis && !a.locked && !b.f.Fleet.Strong && !b.leftUnchecked(old, key) {
 		v = b.f.Table.Validity(old)
 	}
 	down := !b.store.Reaches(key)
@@ -44,6 +44,13 @@ func (b *redis[K, V]) withoutReading(j *job[K, V], a *attempt[K, V], cause error
 		return outcome[K, V]{verdict: busy}
 	}
 	return b.withoutRedis(j, a, cause)
+}
+
+// leftUnchecked reports whether Redis has been there since a copy came into doubt. It could have told that
+// the copy is old, so a later outage is no reason to serve it.
+func (b *redis[K, V]) leftUnchecked(old *copies.Item[V], key string) bool {
+	const onset = time.Second // an outage may begin with doubts, between Redis's last answers
+	return b.f.Table.DoubtedSince(old).Add(onset) < b.store.LastAnswerAbout(key)
 }
 
 // spread is a key's share of OutageGrace, by which keys are kept from coming due together.

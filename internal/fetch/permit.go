@@ -29,7 +29,7 @@ func (f *Fetcher[K, V]) permitBeforeClaim(j *job[K, V]) (permit loadPermit, err 
 	if !j.background && j.queued == 0 {
 		return permit, nil
 	}
-	ctx, left := j.waiting, f.LoadTimeout-j.queued
+	ctx, left := j.waiting, min(f.LoadTimeout-j.queued, max(j.patience, queuePatience))
 	if permit.deadline = clock.Now().Add(left); !j.patient {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(ctx, left)

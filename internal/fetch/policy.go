@@ -38,8 +38,8 @@ var (
 
 // caller is who asks.
 type caller[V any] struct {
-	ctx  context.Context                  // of no use to a job after detach
-	load func(context.Context) (V, error) // its own loader, if it has one
+	ctx context.Context // of no use to a job after detach
+	own *ownLoader[V]   // nil unless it has brought one
 
 	in        *scope.Scope // the load or write that it is inside, if any
 	strict    bool         // it takes no copy that Redis has not confirmed
@@ -52,8 +52,9 @@ type job[K comparable, V any] struct {
 	*policy
 	backend backend[K, V]
 	caller[V]
-	lead   time.Duration // in the background, a value this close to stale will not do
-	queued time.Duration // how long it has waited for a permit with its claims, and so now waits without
+	lead     time.Duration // in the background, a value this close to stale will not do
+	patience time.Duration // how long it waits for another's load or lock
+	queued   time.Duration // how long it has waited for a permit with its claims, and so now waits without
 
 	waiting    context.Context // ends its waits, but not a load that has begun
 	values     context.Context // that the loader may see
@@ -61,10 +62,10 @@ type job[K comparable, V any] struct {
 }
 
 func (f *Fetcher[K, V]) newJob(c caller[V], p *policy) *job[K, V] {
-	if f.Fleet.NoLoader && c.load == nil {
+	if f.Fleet.NoLoader && c.own == nil {
 		p = &looking
 	}
-	j := &job[K, V]{policy: p, backend: f.backend, caller: c, waiting: f.Tasks.Life}
+	j := &job[K, V]{policy: p, backend: f.backend, caller: c, patience: f.LoadTimeout + takeoverTime, waiting: f.Tasks.Life}
 	if p.background {
 		j.waiting = f.Tasks.Open
 	}
@@ -73,7 +74,7 @@ func (f *Fetcher[K, V]) newJob(c caller[V], p *policy) *job[K, V] {
 
 func (f *Fetcher[K, V]) newAttempt(j *job[K, V], key K) (*attempt[K, V], error) {
 	a := new(attempt[K, V])
-	text, err := f.Text(key)
+	key, text, err := f.Own(key)
 	switch a.Key, a.Text, a.Kind = key, text, j.kind; {
 	case j.in.Locks(fleet.Key{Cache: f.Fleet, Text: text}):
 		a.Kind, a.locked = copies.Detached, true

@@ -28,6 +28,14 @@ type redis[K comparable, V any] struct {
 	remote *fleet.Remote
 	store  *l2.Store
 	habits habits
+	shapes shapes
+}
+
+func newRedis[K comparable, V any](f *Fetcher[K, V], remote *fleet.Remote) *redis[K, V] {
+	return &redis[K, V]{
+		f: f, remote: remote, store: remote.Store,
+		shapes: shapes{cache: f.Fleet, store: remote.Store, opens: f.Values.Opens, schema: f.Values.Schema},
+	}
 }
 
 func (b *redis[K, V]) key(a *attempt[K, V]) string { return b.store.Key(b.f.Fleet.Name, a.Text) }
@@ -66,7 +74,7 @@ func (b *redis[K, V]) judgeGrant(j *job[K, V], a *attempt[K, V], g *l2.Grant) ou
 		if g.Behind {
 			o = b.read(b.f.Tasks.Life, j, []*attempt[K, V]{a}, maxRereads)[0]
 		} else {
-			o = b.examine(j, a, g.Entry)
+			o = b.examine(b.f.Tasks.Life, j, a, g.Entry)
 		}
 		if o.verdict == needsFilter || o.verdict == interrupted {
 			o.verdict = needsClaim
@@ -99,12 +107,12 @@ func (b *redis[K, V]) Fill(j *job[K, V], batch []*attempt[K, V], results []Loade
 		s := l2.Settlement{Lease: a.lease, Wake: b.f.Fleet.WakeMessage(a.Text)}
 		switch result := &results[i]; {
 		case result.Err != nil:
-			if s.Action = j.onFailure; a.Loading.Load() && !errors.Is(result.Err, tasks.ErrClosed) {
+			if s.Action = j.onFailure; a.Loading.Load() && !errors.Is(result.Err, tasks.ErrClosed) && !errors.Is(result.Err, errCallerLeft) {
 				s.Wake = b.f.Fleet.FailureMessage(a.Text)
 			}
 		case result.cacheable() && b.f.Table.Judge.Accepts(a.stamp, result.Entry.Item.Tags()): // the tags are known only now
-			b.warnOfSize(b.f.Tasks.Life, result.payload)
 			s.Action, s.Record, s.Beside, fates[i] = l2.Fill, b.recordOf(result, a.stamp), b.otherShape(a), stored
+			b.warnOfSize(b.f.Tasks.Life, &s.Record)
 		default:
 			s.Action, fates[i] = l2.Drop, uncacheable
 			// A deploy's other half keeps its record, unless that has a row which is gone, or the reverse.
@@ -119,7 +127,7 @@ func (b *redis[K, V]) Fill(j *job[K, V], batch []*attempt[K, V], results []Loade
 		case settled.Err != nil && j.needsRedis:
 			results[i].Err = b.unavailable(settled.Err)
 		case settled.Err != nil && fates[i] == stored:
-			fates[i] = unstored
+			fates[i] = unconfirmed
 		case settled.Err == nil && !settled.Held:
 			fates[i] = overtaken
 		case fates[i] == stored:

@@ -22,7 +22,7 @@ func (b *redis[K, V]) Look(ctx context.Context, j *job[K, V], batch []*attempt[K
 
 // claimsAtOnce saves a cache that is mostly missing a round trip: a claim returns the entry if there is one.
 func (b *redis[K, V]) claimsAtOnce(j *job[K, V], a *attempt[K, V]) bool {
-	return b.habits.mostlyAbsent() && j.policy == &reading && j.in == nil && !b.f.Fleet.Filtered &&
+	return b.habits.mostlyAbsent() && j.policy == &reading && j.in == nil && !b.f.Fleet.Filtered && !b.f.Fleet.NoLoader &&
 		b.f.Table.Judge.Awaited() && b.f.Table.Copy(a.Key) == nil && !b.remote.Pending(b.f.Fleet, a.Text)
 }
 
@@ -46,7 +46,7 @@ func (b *redis[K, V]) read(ctx context.Context, j *job[K, V], batch []*attempt[K
 		case r.Err == nil && r.Extent == l2.HeadOnly:
 			outcomes[i] = b.examineHead(j, a, r.Entry)
 		case r.Err == nil:
-			outcomes[i] = b.examine(j, a, r.Entry)
+			outcomes[i] = b.examine(ctx, j, a, r.Entry)
 		case ctx.Err() != nil:
 			outcomes[i].verdict = interrupted
 		default:
@@ -72,8 +72,15 @@ func (b *redis[K, V]) read(ctx context.Context, j *job[K, V], batch []*attempt[K
 	return outcomes
 }
 
-// catchUp makes sure that the ledger has every Clear, where having heard of most will not do.
+// catchUp makes sure that what Redis has can be judged: that its keys mean what this build's do, and that
+// the ledger has every Clear, where having heard of most will not do.
 func (b *redis[K, V]) catchUp(ctx context.Context, j *job[K, V]) error {
+	if err := b.f.Fleet.CheckKeyOrder(ctx); err != nil {
+		return err
+	}
+	if err := b.remote.AwaitDeferredTags(ctx, b.f.Fleet); err != nil {
+		return err
+	}
 	switch judge := b.f.Table.Judge; {
 	case !judge.Awaited() && judge.Mode() != health.Down:
 		return b.remote.Sync(ctx)
@@ -121,48 +128,4 @@ func (b *redis[K, V]) examineHead(j *job[K, V], a *attempt[K, V], head l2.Entry)
 	e := copies.Again(a.Key, old)
 	b.f.Table.Keep(&e.Item, now)
 	return foundEntry(e, copies.FromL2, now)
-}
-
-// examine judges what Redis has for a key.
-func (b *redis[K, V]) examine(j *job[K, V], a *attempt[K, V], seen l2.Entry) outcome[K, V] {
-	a.seen = seen
-	b.habits.saw(seen)
-	record, ok := seen.RecordOf(b.f.Values.Shape)
-	if !ok || !b.f.Table.Judge.Accepts(record.Stamp, record.Tags) {
-		return b.withoutRecord(j, a, ok)
-	}
-	e := b.entryOf(a, &record)
-	it, now := &e.Item, clock.Now()
-	switch {
-	case !b.f.accepts(j, it, now):
-		return a.needs(wasStale)
-	case b.decode(j, a.Key, &record, it) != nil:
-		return a.needs(otherShape)
-	case !b.f.accepts(j, it, clock.Now()):
-		return a.needs(wasStale)
-	case seen.Large():
-		it.SetChecksum(seen.Checksum())
-	}
-	b.f.Table.Keep(it, now)
-	return foundEntry(e, copies.FromL2, now)
-}
-
-// withoutRecord is examine when Redis has no record of this shape, or only a void one.
-func (b *redis[K, V]) withoutRecord(j *job[K, V], a *attempt[K, V], void bool) outcome[K, V] {
-	if old, now := b.f.Table.Copy(a.Key), clock.Now(); old != nil && now < old.ExpiresAt {
-		if until := b.returnBy(j, a, old); now < until {
-			return serveUnconfirmed(a.Key, old, until, now)
-		}
-		b.f.Table.Discard(&a.Flight) // if this is a lost message's doing, the copy must not come back in an outage
-	}
-	switch {
-	case a.seen.Empty():
-		a.reason = wasAbsent
-		return outcome[K, V]{verdict: needsFilter}
-	case void:
-		return a.needs(wasVoid)
-	case a.seen.Checksum() != 0:
-		return a.needs(otherShape)
-	}
-	return a.needs(wasAbsent)
 }

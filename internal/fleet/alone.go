@@ -12,7 +12,7 @@ type alone struct{}
 
 func (alone) equip(c *Cache) { c.Filter.Bitmaps = &filter.Local{Judge: c.Judge} }
 
-func (alone) introduce(context.Context, *Cache) {}
+func (alone) introduce(context.Context, *Cache) error { return nil }
 
 func (alone) dismiss(context.Context, *Cache) {}
 
@@ -29,6 +29,19 @@ func (alone) send(_ context.Context, ch change) receipt {
 		}
 	}
 	return receipt{stored: ch.value != nil}
+}
+
+func (alone) readyToPut(context.Context, *Cache, string) error { return nil }
+
+func (alone) put(_ context.Context, c *Cache, text string, value *Value) error {
+	if c.Locked(text) {
+		return errKeyLocked
+	}
+	c.noteLag(text, c.ReplicaLag)
+	if !value.Install() {
+		return errL1Full
+	}
+	return nil
 }
 
 func (alone) confirm(context.Context, []*invalidation.Message, bool) error { return nil }

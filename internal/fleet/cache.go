@@ -9,6 +9,7 @@ import (
 	"github.com/tiercache/tiercache/internal/fleet/filter"
 	"github.com/tiercache/tiercache/internal/fleet/roster"
 	"github.com/tiercache/tiercache/internal/fleet/validity"
+	"github.com/tiercache/tiercache/internal/keys"
 	"github.com/tiercache/tiercache/invalidation"
 )
 
@@ -23,10 +24,11 @@ type Spec struct {
 	Tagged     bool          `json:"tagged"`
 	NoLoader   bool          `json:"no_loader,omitempty"`
 
-	// Only operators read these.
+	// Other instances do not act on these.
 	L1TTL        time.Duration `json:"l1_ttl_ns,omitempty"`
 	L2TTL        time.Duration `json:"l2_ttl_ns,omitempty"`
 	RefreshAfter time.Duration `json:"refresh_after_ns,omitempty"`
+	Normalized   bool          `json:"normalized,omitempty"`
 	Version      int           `json:"version,omitempty"`
 	VerifyRate   float64       `json:"verify_rate,omitempty"`
 }
@@ -35,13 +37,18 @@ type Spec struct {
 type Hook interface {
 	// KeyChanged removes a key's copy and ends its fetches.
 	KeyChanged(text string)
+	// KeyDoubted has a key's copy checked against Redis before it is served again.
+	KeyDoubted(text string)
 	// ManyChanged says that the ledger has news, by which any copy may have become invalid.
 	ManyChanged()
+	// Sweep judges every copy by the ledger now. It alone may take long.
+	Sweep()
 }
 
 // Cache is one cache's view of the Node.
 type Cache struct {
 	Spec
+	Schema      Schema // only with NoLoader
 	Judge       *validity.Judge
 	Filter      filter.Filter
 	Place       *roster.Place // nil unless it is Strong and has Redis
@@ -53,6 +60,10 @@ type Cache struct {
 	gates        gates
 	waiters      waiters
 	lagDeadlines atomic.Pointer[lagDeadlines] // nil until there is one
+
+	orderUnchecked atomic.Bool // its key has fields whose order has not been compared with the fleet's
+	refusal        atomic.Pointer[error]
+	serving        atomic.Bool // Attach has succeeded
 }
 
 // Key is one key of one cache.
@@ -75,7 +86,7 @@ func (n *Node) NewDerivedCache(name string) *Cache {
 
 func (n *Node) newCache(spec Spec, to destination) *Cache {
 	c := &Cache{Spec: spec, node: n, destination: to}
-	c.Judge = &validity.Judge{Ledger: n.Ledger, Cache: spec.Name, Tagged: spec.Tagged, ReplicaLag: spec.ReplicaLag}
+	c.Judge = &validity.Judge{Ledger: n.Ledger, Cache: spec.Name, Tagged: spec.Tagged, NoLoader: spec.NoLoader, ReplicaLag: spec.ReplicaLag}
 	c.Filter.Log = n.Log.With("cache", spec.Name)
 	c.destination.equip(c)
 	return c
@@ -85,6 +96,7 @@ func (n *Node) newCache(spec Spec, to destination) *Cache {
 // node's loops do so later otherwise.
 func (c *Cache) Attach(ctx context.Context, hook Hook) error {
 	n := c.node
+	c.orderUnchecked.Store(c.destination == n.Remote && keys.HasOrder(c.Keys))
 	n.mu.Lock()
 	taken := n.caches[c.Name] != nil
 	if !taken {
@@ -94,15 +106,22 @@ func (c *Cache) Attach(ctx context.Context, hook Hook) error {
 	if taken {
 		return fmt.Errorf("this Client already has a cache named %q: share that one, or choose another Name", c.Name)
 	}
-	c.destination.introduce(ctx, c)
-	return nil
+	err := c.destination.introduce(ctx, c)
+	if c.serving.Store(err == nil); err != nil {
+		n.forget(c)
+	}
+	return err
+}
+
+func (n *Node) forget(c *Cache) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	delete(n.caches, c.Name)
 }
 
 // Detach is the inverse of Attach. The cache must have stopped serving.
 func (c *Cache) Detach(ctx context.Context) {
-	c.node.mu.Lock()
-	delete(c.node.caches, c.Name)
-	c.node.mu.Unlock()
+	c.node.forget(c)
 	c.destination.dismiss(ctx, c)
 }
 

@@ -2,7 +2,6 @@ package fleet
 
 import (
 	"context"
-	"errors"
 	"slices"
 	"time"
 
@@ -74,6 +73,7 @@ func (h *heart) check(ctx context.Context) error {
 	if err == nil {
 		err = h.beat(ctx, thorough)
 	}
+	err = h.explain(err)
 	health := err
 	switch {
 	case err != nil:
@@ -130,13 +130,8 @@ func (h *heart) ask(ctx context.Context, p l2.Pulse) (l2.Control, error) {
 	p.Known, p.Synced = h.node.Ledger.Progress()
 	p.Echo, p.NewEpoch = h.nextEcho(), notice.Encode()
 	control, err := h.Store.Beat(ctx, p)
-	switch {
-	case errors.Is(err, l2.ErrWrongServer):
-		h.link.refusal.Store(&err)
-	case err == nil:
-		if h.link.refusal.Store(nil); p.Thorough && control.Loss == nil {
-			h.proven = h.beats
-		}
+	if err == nil && p.Thorough && control.Loss == nil {
+		h.proven = h.beats
 	}
 	return control, err
 }

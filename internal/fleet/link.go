@@ -8,6 +8,7 @@ import (
 	"github.com/tiercache/tiercache/internal/clock"
 	"github.com/tiercache/tiercache/internal/fleet/health"
 	"github.com/tiercache/tiercache/internal/tasks"
+	"github.com/tiercache/tiercache/l2"
 )
 
 var errNoEcho = errors.New("the heartbeat did not come back")
@@ -16,9 +17,9 @@ var errNoEcho = errors.New("the heartbeat did not come back")
 // path, and its echo the subscription.
 type link struct {
 	pulse     *pulse
-	healthy   tasks.Signal
+	decided   tasks.Signal          // raised when all is well, or Redis has refused this instance
 	thorough  atomic.Bool           // a connection broke, so Redis may have been replaced
-	refusal   atomic.Pointer[error] // an l2.ErrWrongServer since the last good heartbeat
+	refusal   atomic.Pointer[error] // the last l2.ErrRefused
 	echoAlarm *clock.Alarm
 
 	mu        sync.Mutex
@@ -29,12 +30,21 @@ type link struct {
 }
 
 func (l *link) init(checkEchoes func()) {
-	l.pulse, l.healthy, l.echoAlarm = newPulse(), tasks.NewSignal(), clock.NewAlarm(checkEchoes)
+	l.pulse, l.decided, l.echoAlarm = newPulse(), tasks.NewSignal(), clock.NewAlarm(checkEchoes)
 }
 
 func (l *link) checkThoroughly() {
 	l.thorough.Store(true)
 	l.pulse.kick.Raise()
+}
+
+// explain notes a failure of the heartbeat or the bus that only another setting will mend.
+func (r *Remote) explain(err error) error {
+	if err = r.Store.Explain(err); errors.Is(err, l2.ErrRefused) {
+		r.link.refusal.Store(&err)
+		r.link.decided.Raise()
+	}
+	return err
 }
 
 // Health is the state of the connection.
@@ -134,7 +144,7 @@ func (r *Remote) applyMode() {
 		r.node.Log.Info("tier: invalidations are heard again")
 	}
 	if r.node.Ledger.SetMode(mode); mode == health.Healthy {
-		l.healthy.Raise()
+		l.decided.Raise()
 	}
 	l.echoAlarm.Set(l.hearing.Deadline())
 }

@@ -14,6 +14,7 @@ type listener struct{ *Remote }
 func (r listener) Subscribed() { r.link.checkThoroughly() }
 
 func (r listener) Lost(err error) {
+	err = r.explain(err)
 	r.link.mu.Lock()
 	defer r.link.mu.Unlock()
 	if r.link.hearing.Hears() {

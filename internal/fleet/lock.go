@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"strconv"
 	"time"
 
 	"github.com/tiercache/tiercache/internal/clock"
@@ -20,6 +21,9 @@ var errLockLost = errors.New("tier: the Update's lock was lost")
 func (r *Remote) lock(ctx context.Context, l *Lock) (stopRenewing func(), err error) {
 	stopRenewing = l2.Renewing(func(ctx context.Context) { r.renew(ctx, l) })
 	if err := r.awaitHearing(ctx, l); err != nil {
+		return stopRenewing, err
+	}
+	if err := r.admit(ctx, l); err != nil {
 		return stopRenewing, err
 	}
 	answered := clock.Now()
@@ -52,6 +56,19 @@ func (r *Remote) lock(ctx context.Context, l *Lock) (stopRenewing func(), err er
 		}
 	}
 	return stopRenewing, ctx.Err()
+}
+
+// admit keeps a write from running that could not be followed by its invalidation.
+func (r *Remote) admit(ctx context.Context, l *Lock) error {
+	for _, key := range l.keys {
+		if !r.backlog.HasRoomFor(key.Invalidation) {
+			return backlogFull("keys of the NoLoader cache " + strconv.Quote(key.Cache))
+		}
+		if err := r.awaitTurn(ctx, key.cache, key.Text); err != nil && !errors.Is(err, l2.ErrDown) {
+			return err
+		}
+	}
+	return nil
 }
 
 // awaitHearing keeps a writer that cannot hear acknowledgements from holding readers up for nothing.
@@ -105,7 +122,7 @@ func (r *Remote) ask(ctx context.Context, l *Lock, keys []keyChange, waitingSinc
 	}
 	l.mu.Unlock()
 	if len(surplus) > 0 {
-		r.send(ctx, change{keys: surplus})
+		r.send(ctx, change{keys: surplus, unlocks: true})
 	}
 	return taken, busy, err
 }

@@ -119,7 +119,7 @@ func (m *master) replay(ctx context.Context, server l2.Master) error {
 	}
 	plan := r.journal.Since(m.owedSince)
 	if m.owedSince == 0 { // with no watermark at all it has most likely come back empty
-		plan.Keys, plan.Caches = r.journal.Keys(), nil
+		plan = r.journal.Remembered()
 	}
 	for written := range slices.Chunk(r.toReplay(plan), Batch) {
 		if err := r.Store.AnnounceTo(ctx, server, filteredByCache(written)); err != nil { // it may hold any key's filter

@@ -32,7 +32,10 @@ const (
 func (r *Remote) remember(m *invalidation.Message) {
 	w := journal.Write{At: clock.Now()}
 	if m.Kind == invalidation.Keys { // the ledger has the rest
-		w.Cache, w.Texts = m.Cache, m.Items
+		w.Cache, w.Texts, w.Spare = m.Cache, m.Items, r.Store.SpareOf(m)
+		if c := r.node.cache(m.Cache); c != nil && w.Spare.Since == 0 { // the last release sends none
+			w.Spare = c.spareFromNow()
+		}
 	}
 	if !r.Store.Clustered() {
 		if w.Lane, w.Count = l2.LaneOf(m.Origin), m.Number(0); w.Count == 0 {
@@ -60,7 +63,7 @@ func (h *heart) mend(ctx context.Context) (l2.Control, error) {
 		case result == mended:
 			mends++
 		case result == beyondMending:
-			h.node.Log.Warn("tier: Redis has lost invalidations that no instance can replay, so the whole prefix is voided")
+			h.node.Log.Warn("tier: Redis has lost invalidations that no instance can replay, so the whole prefix is voided, except for NoLoader values")
 			giveUp = true
 		case !tasks.Sleep(ctx, mendPoll):
 			return control, ctx.Err()
@@ -158,9 +161,9 @@ func (r *Remote) widen(plan journal.Plan) (scopes []l2.Scope) {
 func (r *Remote) toReplay(plan journal.Plan) []backlog.Invalidation {
 	keys := make([]backlog.Invalidation, len(plan.Keys))
 	for i, key := range plan.Keys {
-		keys[i] = backlog.Invalidation{Change: l2.Change{Cache: key.Cache, Text: key.Text}, Filtered: true}
+		keys[i] = backlog.Invalidation{Change: l2.Change{Cache: key.Cache, Text: key.Text, Spare: plan.Spares[key]}, Filtered: true}
 		if c := r.node.cache(key.Cache); c != nil {
-			keys[i] = c.keyChange(key.Text).Invalidation
+			keys[i].Lag, keys[i].Filtered = c.ReplicaLag, c.Filtered
 		}
 	}
 	return keys

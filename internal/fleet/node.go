@@ -26,6 +26,15 @@ var (
 	ErrUnavailable = errors.New("tier: Redis is unavailable")
 )
 
+// refusal is a write that was neither made nor deferred.
+type refusal struct {
+	reason  string
+	matches []error
+}
+
+func (r refusal) Error() string   { return "tier: " + r.reason }
+func (r refusal) Unwrap() []error { return r.matches }
+
 // Config sets up a Node.
 type Config struct {
 	Redis   redis.UniversalClient // nil: the node is alone
@@ -45,6 +54,9 @@ type Node struct {
 
 	mu     sync.RWMutex
 	caches map[string]*Cache
+
+	sweeping sync.Mutex
+	unswept  int // tag deletions
 }
 
 // destination is where writes go: a Remote, or nowhere.
@@ -52,12 +64,15 @@ type destination interface {
 	// equip gives a new cache the parts that depend on the destination.
 	equip(*Cache)
 	// introduce makes a cache known to the others, and dismiss undoes that.
-	introduce(context.Context, *Cache)
+	introduce(context.Context, *Cache) error
 	dismiss(context.Context, *Cache)
 	// lock takes the keys against the other instances, and returns what stops renewing them.
 	lock(context.Context, *Lock) (stopRenewing func(), err error)
 	// send makes a change known. What it cannot send now, it sends later.
 	send(context.Context, change) receipt
+	// readyToPut and put are the halves of a NoLoader cache's Set.
+	readyToPut(ctx context.Context, c *Cache, text string) error
+	put(ctx context.Context, c *Cache, text string, value *Value) error
 	// confirm returns once no instance can serve what the notices invalidate.
 	confirm(ctx context.Context, notices []*invalidation.Message, rosterRequired bool) error
 	close(context.Context) error

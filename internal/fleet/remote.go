@@ -2,7 +2,7 @@ package fleet
 
 import (
 	"context"
-	"encoding/json"
+	"errors"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -24,15 +24,16 @@ const startWait = 500 * time.Millisecond
 type Remote struct {
 	Store *l2.Store
 
-	node    *Node
-	timeout time.Duration
-	bus     *invalidation.Bus
-	link    link
-	place   *roster.Place
-	acks    roster.Acks
-	backlog backlog.Backlog
-	journal journal.Journal
-	cluster cluster
+	node       *Node
+	timeout    time.Duration
+	bus        *invalidation.Bus
+	link       link
+	place      *roster.Place
+	acks       roster.Acks
+	backlog    backlog.Backlog
+	journal    journal.Journal
+	cluster    cluster
+	stragglers stragglers
 
 	placeDue       tasks.Signal // raised by each echo, so that a deaf instance lapses
 	chores         tasks.Signal
@@ -45,12 +46,12 @@ type Remote struct {
 func connect(n *Node, cfg Config) (err error) {
 	r := &Remote{node: n, timeout: cfg.Timeout, placeDue: tasks.NewSignal(), chores: tasks.NewSignal()}
 	r.Store, err = l2.New(l2.Config{
-		Redis: cfg.Redis, Prefix: cfg.Prefix, Timeout: cfg.Timeout, Self: n.id, MasterFailed: r.suspect, Published: r.remember, Mends: true,
+		Redis: cfg.Redis, Prefix: cfg.Prefix, Timeout: cfg.Timeout, Self: n.id, Failed: r.suspect, Published: r.remember,
 	})
 	if err != nil {
 		return err
 	}
-	n.Remote, n.destination, r.cluster.remote, r.backlog.Reach = r, r, r, reach{r.Store}
+	n.Remote, n.destination, r.cluster.remote, r.backlog.Reach = r, r, r, reach{r}
 	n.Ledger.Clock = &r.Store.Clock
 	r.Store.Suspend(true)
 	r.place = roster.NewPlace(r.Store, r.rejoinRoster)
@@ -62,12 +63,21 @@ func connect(n *Node, cfg Config) (err error) {
 	for _, loop := range []func(context.Context){r.keepBeating, r.keepPlace, r.keepHouse} {
 		r.loops.Go(func() { loop(ctx) })
 	}
-	r.link.healthy.Wait(ctx, min(max(startWait, 3*cfg.Timeout), 4*startWait))
-	if err := r.link.refusal.Load(); err != nil {
-		_ = r.close(ctx) // nothing was deferred yet
-		return *err
+	if err = r.awaitWelcome(ctx); err != nil {
+		closing, cancel := context.WithTimeout(ctx, startWait)
+		defer cancel()
+		_ = r.close(closing) // nothing was deferred yet
 	}
-	return nil
+	return err
+}
+
+// awaitWelcome fails only if Redis answers, and will not have this instance as it is set up.
+func (r *Remote) awaitWelcome(ctx context.Context) error {
+	r.link.decided.Wait(ctx, min(max(startWait, 3*r.timeout), 4*startWait))
+	if refusal := r.link.refusal.Load(); refusal != nil && r.node.Ledger.Mode() != health.Healthy {
+		return *refusal
+	}
+	return r.Store.CheckNeeds(ctx, r.Store.Needs())
 }
 
 func (r *Remote) close(ctx context.Context) error {
@@ -90,22 +100,23 @@ func (r *Remote) equip(c *Cache) {
 	}
 }
 
-func (r *Remote) introduce(ctx context.Context, c *Cache) {
-	if r.register(ctx, c); c.Strong {
+func (r *Remote) introduce(ctx context.Context, c *Cache) error {
+	if err := r.Store.CheckNeeds(ctx, r.Store.NeedsOf(c.Name, c.Filtered)); err != nil {
+		return err
+	}
+	if err := r.register(ctx, c); errors.Is(err, errReordered) { // keepHouse mends any other failure
+		return err
+	}
+	if c.Strong {
 		r.place.AddCache()
 		r.renewPlace(ctx)
 	}
+	return nil
 }
 
 func (r *Remote) dismiss(ctx context.Context, c *Cache) {
 	if c.Strong {
 		r.place.RemoveCache(ctx)
-	}
-}
-
-func (r *Remote) register(ctx context.Context, c *Cache) {
-	if description, err := json.Marshal(c.Spec); err == nil && c.destination == r {
-		_ = r.Store.Register(ctx, c.Name, description) // keepHouse repeats it
 	}
 }
 

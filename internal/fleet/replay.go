@@ -5,8 +5,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strconv"
 	"time"
 
+	"github.com/tiercache/tiercache/internal/admit"
 	"github.com/tiercache/tiercache/internal/clock"
 	"github.com/tiercache/tiercache/internal/fleet/backlog"
 	"github.com/tiercache/tiercache/internal/fleet/health"
@@ -27,18 +29,48 @@ func (r *Remote) postpone(keys []backlog.Invalidation, scopes []l2.Scope) {
 	r.chores.Raise()
 }
 
+// postponeKeys refuses a NoLoader cache's keys past the backlog's limit, where those of another become a
+// Clear. An unlock is owed, since its write has run.
+func (r *Remote) postponeKeys(keys []backlog.Invalidation, owed bool) (refused error) {
+	for i, key := range keys {
+		if owed || r.backlog.HasRoomFor(key) {
+			r.postpone(keys[i:i+1], nil)
+		} else {
+			refused = backlogFull("keys of the NoLoader cache " + strconv.Quote(key.Cache))
+		}
+	}
+	return refused
+}
+
+// postponeScopes likewise refuses tags, as far as NoLoader caches may carry them.
+func (r *Remote) postponeScopes(scopes []l2.Scope) (refused error) {
+	defer r.chores.Raise()
+	if whole := r.backlog.Add(nil, scopes); !whole && (r.node.Ledger.RetainsTags() || len(r.node.taggedWithoutLoader()) > 0) {
+		return backlogFull("tags")
+	}
+	return nil
+}
+
+func backlogFull(what string) error {
+	return refusal{
+		fmt.Sprintf("Redis is away and %d %s are waiting for it, so NoLoader values may outlive this write: repeat it later", backlog.Limit, what),
+		[]error{admit.ErrOverloaded, ErrUnavailable},
+	}
+}
+
 // Pending reports whether Redis may hold a value of the key that this instance has invalidated.
 func (r *Remote) Pending(c *Cache, text string) bool {
-	return c.gates.mayStandIn(text) || r.backlog.Covers(c.Name, text, c.Tagged)
+	return c.gates.mayStandIn(text) || r.backlog.Covers(c.Name, text, c.Tagged && !c.NoLoader)
 }
 
 // reach implements backlog.Reach.
-type reach struct{ store *l2.Store }
+type reach struct{ *Remote }
 
-func (r reach) Scopes() bool { return r.store.Reaches(r.store.ControlKey()) }
+func (r reach) Scopes() bool { return r.Store.Reaches(r.Store.ControlKey()) }
 
 func (r reach) Key(key backlog.Invalidation) bool {
-	return r.store.Reaches(r.store.Key(key.Cache, key.Text)) && (!key.Filtered || r.store.ReachesBitmaps(key.Cache))
+	return r.Store.Reaches(r.Store.Key(key.Cache, key.Text)) && (!key.Filtered || r.Store.ReachesBitmaps(key.Cache)) &&
+		r.stragglers.of(key.Cache, key.Text) == nil
 }
 
 func (r *Remote) reregister() {
@@ -59,7 +91,7 @@ func (r *Remote) keepHouse(ctx context.Context) {
 		if r.registerDue.Swap(false) || clock.Now().Sub(registered) >= registerEvery {
 			registered = clock.Now()
 			for _, c := range r.node.allCaches() {
-				r.register(ctx, c)
+				_ = r.register(ctx, c) // the next round tries again
 			}
 		}
 		if r.backlog.Len() > 0 {
@@ -75,7 +107,11 @@ func (r *Remote) replay(ctx context.Context) error {
 		if !found {
 			return nil
 		}
-		if err := r.resend(ctx, due.Keys, due.Scopes); err != nil {
+		keys, err := r.inFleetOrder(ctx, due.Keys)
+		if err == nil {
+			err = r.resend(ctx, keys, due.Scopes)
+		}
+		if err != nil {
 			return err
 		}
 		r.backlog.Settle(due)
@@ -100,9 +136,11 @@ func (r *Remote) resend(ctx context.Context, keys []backlog.Invalidation, scopes
 	return err
 }
 
-// flush keeps at the backlog until it is empty, ctx ends, or it has failed for flushLimit.
+// flush keeps at the backlog until it is empty or ctx ends. With no deadline, it gives up once it has
+// failed for flushLimit.
 func (r *Remote) flush(ctx context.Context) error {
 	var cause error
+	_, limited := ctx.Deadline()
 	for giveUp := clock.Now().Add(flushLimit); r.backlog.Len() > 0; {
 		err := r.Sync(ctx)
 		if health := r.Health(); health.Redis {
@@ -115,7 +153,7 @@ func (r *Remote) flush(ctx context.Context) error {
 		} else if ctx.Err() == nil {
 			cause = err
 		}
-		if left := r.backlog.Len(); left > 0 && (clock.Now() > giveUp || !tasks.Sleep(ctx, replayEvery)) {
+		if left := r.backlog.Len(); left > 0 && (!limited && clock.Now() > giveUp || !tasks.Sleep(ctx, replayEvery)) {
 			return fmt.Errorf("%w: %d never reached Redis: %w", ErrDeferred, left, cmp.Or(cause, ctx.Err(), err))
 		}
 	}

@@ -13,24 +13,53 @@ import (
 
 // send implements destination.
 func (r *Remote) send(ctx context.Context, ch change) (sent receipt) {
-	switch {
-	case len(ch.scopes) > 0:
+	if len(ch.scopes) > 0 {
 		if sent.recorded, sent.err = r.sendScopes(ctx, ch.scopes); sent.recorded == nil {
-			r.postpone(nil, ch.scopes)
+			sent.refused = r.postponeScopes(ch.scopes)
 		}
+		return sent
+	}
+	keys := invalidations(ch.keys)
+	for _, key := range ch.keys {
+		if sent.err = r.awaitTurn(ctx, key.cache, key.Text); sent.err != nil {
+			sent.refused = r.postponeKeys(keys, ch.unlocks)
+			return sent
+		}
+	}
+	switch {
 	case ch.value != nil:
-		sent.stored, sent.err = r.sendValue(ctx, ch.keys[0].Invalidation, &ch.value.Record)
-	case len(ch.keys) > 0: // an Update may have none
-		keys := invalidations(ch.keys)
+		sent.stored, sent.err = r.sendValue(ctx, keys[0], &ch.value.Record)
+	case len(keys) > 0: // an Update may have none
 		sent.lockHeld = make([]bool, len(keys))
-		for i, result := range r.sendKeys(ctx, keys) {
+		for i, result := range r.sendKeysFirstTime(ctx, keys) {
 			if sent.lockHeld[i] = result.Held; result.Err != nil {
 				sent.err = cmp.Or(sent.err, result.Err)
-				r.postpone(keys[i:i+1], nil)
+				sent.refused = cmp.Or(r.postponeKeys(keys[i:i+1], ch.unlocks), sent.refused)
 			}
 		}
 	}
 	return sent
+}
+
+// awaitTurn returns nil once a write of the key may be sent.
+func (r *Remote) awaitTurn(ctx context.Context, c *Cache, text string) error {
+	if err := c.CheckKeyOrder(ctx); err != nil {
+		return err
+	}
+	return r.stragglers.await(ctx, c.Name, text)
+}
+
+// sendKeysFirstTime is sendKeys for a write that has not returned. No value is later than that, whatever
+// the clocks say, so one that it spared is deleted after all.
+func (r *Remote) sendKeysFirstTime(ctx context.Context, keys []backlog.Invalidation) []l2.Result {
+	results := r.sendKeys(ctx, keys)
+	for i, key := range keys {
+		if results[i].Spared {
+			key.Spare = l2.Spare{}
+			results[i].Err = r.sendKeys(ctx, []backlog.Invalidation{key})[0].Err
+		}
+	}
+	return results
 }
 
 func invalidations(keys []keyChange) []backlog.Invalidation {
@@ -51,7 +80,7 @@ func changes(keys []backlog.Invalidation) []l2.Change {
 
 // announce tells the caches' filters that the keys may exist, and returns the failures by cache.
 func (r *Remote) announce(ctx context.Context, keys []backlog.Invalidation) map[string]error {
-	return r.Store.AnnounceAll(ctx, filteredByCache(keys))
+	return r.Store.Announce(ctx, filteredByCache(keys))
 }
 
 func filteredByCache(keys []backlog.Invalidation) map[string][]string {
@@ -77,7 +106,7 @@ func (r *Remote) sendKeys(ctx context.Context, keys []backlog.Invalidation) []l2
 func (r *Remote) sendValue(ctx context.Context, key backlog.Invalidation, record *l2.Record) (stored bool, err error) {
 	if err = r.announce(ctx, []backlog.Invalidation{key})[key.Cache]; err == nil {
 		deadline := clock.Now().Add(2 * r.Store.Timeout(len(record.Payload))) // one round trip to queue behind, and its own
-		stored, err = r.Store.Set(ctx, r.Store.WriteOf(key.Change), record, deadline)
+		stored, err = r.Store.Set(ctx, key.Change, record, deadline)
 		if !errors.Is(err, l2.ErrDown) { // it may yet arrive, and the replay must come after it
 			key.NotBefore = deadline.Add(r.Store.Clock.Error())
 		}
@@ -122,5 +151,5 @@ func (r *Remote) DeclareLargeValues(ctx context.Context, c *Cache) {
 
 // confirm implements destination.
 func (r *Remote) confirm(ctx context.Context, notices []*invalidation.Message, rosterRequired bool) error {
-	return r.acks.Await(ctx, r.Store.SummonAll, notices, rosterRequired)
+	return r.acks.Await(ctx, r.Store.Summon, notices, rosterRequired)
 }

@@ -60,9 +60,11 @@ func (n *Node) Lock(ctx context.Context, keys []Key, lost func(error)) (_ *Lock,
 
 // Delete invalidates the keys of a Lock that has ended. Its only error is ErrDeferred.
 func (l *Lock) Delete(ctx context.Context) error {
-	keys := make([]keyChange, len(l.keys))
-	for i, key := range l.keys {
-		keys[i] = key.cache.keyChange(key.Text)
+	var keys []keyChange
+	for _, key := range l.keys {
+		if !key.cache.NoLoader { // whatever it has by now was Set since
+			keys = append(keys, key.cache.keyChange(key.Text))
+		}
 	}
 	return l.node.apply(ctx, l.node.destination, change{keys: keys})
 }
@@ -73,11 +75,13 @@ func (l *Lock) Unlock(ctx context.Context, committed bool) error {
 	defer l.releaseGates()
 	l.stopRenewing()
 	for i, key := range l.keys {
-		if key.cache.Sent.Add(1); !committed {
+		key.cache.Sent.Add(1)
+		l.keys[i].Spare = key.cache.spareFromNow()
+		if !committed {
 			l.keys[i].Lag += LateCommit
 		}
 	}
-	return l.node.apply(ctx, l.node.destination, change{keys: l.keys})
+	return l.node.apply(ctx, l.node.destination, change{keys: l.keys, unlocks: true})
 }
 
 // abandon frees the keys of a write that never ran, without waiting for Redis.

@@ -3,11 +3,14 @@ package fleet
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
 
+	"github.com/tiercache/tiercache/internal/clock"
 	"github.com/tiercache/tiercache/internal/fleet/backlog"
+	"github.com/tiercache/tiercache/internal/tasks"
 	"github.com/tiercache/tiercache/invalidation"
 	"github.com/tiercache/tiercache/l2"
 )
@@ -17,9 +20,10 @@ const Batch = 500
 
 // change is a write: keys, or else scopes.
 type change struct {
-	keys   []keyChange
-	value  *Value // to be stored under the one key
-	scopes []l2.Scope
+	keys    []keyChange
+	value   *Value // to be stored under the one key
+	unlocks bool   // the keys are those of a Lock, which ends
+	scopes  []l2.Scope
 	// strong says that the roster must exist for the scopes to be confirmed. Tags are confirmed even
 	// without it, since a strong cache elsewhere may carry them.
 	strong bool
@@ -34,7 +38,8 @@ type keyChange struct {
 // Value is what Set stores.
 type Value struct {
 	Record  l2.Record
-	Install func() // puts it in L1, in place of the key's invalidation
+	Install func() (fits bool) // puts it in L1, in place of the key's invalidation
+	Tasks   *tasks.Group       // in which a Put goes on without its caller
 }
 
 // receipt is what the destination made of a change.
@@ -43,15 +48,20 @@ type receipt struct {
 	lockHeld []bool                // by key: its lock had been held throughout
 	recorded *invalidation.Message // the scopes as Redis recorded them; nil if it did not
 	err      error                 // why some of the change has been deferred
+	refused  error                 // why some of it has been neither sent nor deferred
 }
 
-// apply is every write. Its only error is ErrDeferred.
+// apply is every write but a Put. Its only error is ErrDeferred, unless the backlog is full of what
+// cannot become a Clear.
 //
 // The change is applied here after it is sent or deferred. That ends each fetch that began before
 // Redis had the write, or before the backlog did.
 func (n *Node) apply(ctx context.Context, to destination, ch change) error {
 	sent := to.send(ctx, ch)
 	n.applyHere(ch, sent)
+	if sent.refused != nil {
+		return sent.refused
+	}
 	err := sent.err
 	if notices := ch.toConfirm(sent); err == nil && len(notices) > 0 {
 		err = to.confirm(ctx, notices, ch.strong || len(ch.keys) > 0)
@@ -98,10 +108,29 @@ func (ch change) toConfirm(sent receipt) (notices []*invalidation.Message) {
 }
 
 func (c *Cache) keyChange(text string) keyChange {
-	return keyChange{backlog.Invalidation{Change: l2.Change{Cache: c.Name, Text: text, Lag: c.ReplicaLag}, Filtered: c.Filtered}, c}
+	key := backlog.Invalidation{Change: l2.Change{Cache: c.Name, Text: text, Lag: c.ReplicaLag, Spare: c.spareFromNow()}, Filtered: c.Filtered}
+	if c.orderUnchecked.Load() || c.Refusal() != nil {
+		key.Order = c.Keys
+	}
+	return keyChange{key, c}
 }
 
-// Delete invalidates keys everywhere. Its only error is ErrDeferred.
+func (c *Cache) spareFromNow() (spare l2.Spare) {
+	if c.NoLoader {
+		spare.Since = clock.Now()
+	}
+	return spare
+}
+
+// worse keeps a refusal from hiding behind an ErrDeferred.
+func worse(a, b error) error {
+	if errors.As(b, new(refusal)) {
+		return b
+	}
+	return cmp.Or(a, b)
+}
+
+// Delete invalidates keys everywhere.
 func (c *Cache) Delete(ctx context.Context, texts ...string) (err error) {
 	c.Sent.Add(uint64(len(texts)))
 	for batch := range slices.Chunk(texts, Batch) {
@@ -109,7 +138,7 @@ func (c *Cache) Delete(ctx context.Context, texts ...string) (err error) {
 		for i, text := range batch {
 			keys[i] = c.keyChange(text)
 		}
-		err = cmp.Or(err, c.node.apply(ctx, c.destination, change{keys: keys}))
+		err = worse(err, c.node.apply(ctx, c.destination, change{keys: keys}))
 	}
 	return err
 }
@@ -142,30 +171,4 @@ func (c *Cache) Bypass(ctx context.Context, d time.Duration) error {
 		scopes = append(scopes, l2.CacheScope(c.Name))
 	}
 	return c.node.apply(ctx, c.destination, change{scopes: scopes, strong: c.Strong})
-}
-
-// DeleteTags voids the entries that carry any of the tags, in every cache and everywhere.
-func (n *Node) DeleteTags(ctx context.Context, tags ...string) (err error) {
-	if err := CheckTags(tags); err != nil {
-		return err
-	}
-	strong := slices.ContainsFunc(n.allCaches(), func(c *Cache) bool { return c.Strong })
-	for batch := range slices.Chunk(tags, Batch) {
-		scopes := make([]l2.Scope, len(batch))
-		for i, tag := range batch {
-			scopes[i] = l2.TagScope(tag)
-		}
-		err = cmp.Or(err, n.apply(ctx, n.destination, change{scopes: scopes, strong: strong}))
-	}
-	return err
-}
-
-// CheckTags refuses a tag that no entry could carry.
-func CheckTags(tags []string) error {
-	for _, tag := range tags {
-		if len(tag) > l2.MaxTagLen {
-			return fmt.Errorf("tier: the tag %.40q... has %d bytes and the limit is %d: use an id or a hash of it", tag, len(tag), l2.MaxTagLen)
-		}
-	}
-	return nil
 }

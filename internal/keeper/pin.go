@@ -27,6 +27,7 @@ type Pin[V any] struct {
 // Pin keeps a key's value up to date until unpin is called, once.
 func (k *Keeper[K, V]) Pin(key K) (p *Pin[V], unpin func(), err error) {
 	k.follow()
+	key = k.table.Keys.Own(key)
 	k.table.WithCopy(key, func(it *copies.Item[V]) {
 		k.mu.Lock()
 		defer k.mu.Unlock()

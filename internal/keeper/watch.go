@@ -4,7 +4,9 @@ import (
 	"context"
 	"time"
 
+	"github.com/tiercache/tiercache/internal/clock"
 	"github.com/tiercache/tiercache/internal/copies"
+	"github.com/tiercache/tiercache/internal/fleet/validity"
 	"github.com/tiercache/tiercache/internal/tasks"
 )
 
@@ -43,7 +45,7 @@ func (k *Keeper[K, V]) Watch(ctx context.Context, key K, read func() copies.Answ
 			return tasks.ErrClosed
 		case <-changed:
 			var current *copies.Item[V]
-			if current, changed = k.Next(p); current != nil {
+			if current, changed = k.Next(p); current != nil && !k.overtaken(current) {
 				if late = nil; !show(current) {
 					return nil
 				}
@@ -58,4 +60,11 @@ func (k *Keeper[K, V]) Watch(ctx context.Context, key K, read func() copies.Answ
 			}
 		}
 	}
+}
+
+// overtaken reports whether a pin's item has ended while its watcher was busy. A Clear, a tag's deletion
+// and the clock visit no pin.
+func (k *Keeper[K, V]) overtaken(it *copies.Item[V]) bool {
+	cached := it.KeepUntil != 0 // else it had no life from the start, and is shown all the same
+	return k.table.Validity(it) == validity.Void || (cached && clock.Now() >= it.ExpiresAt)
 }

@@ -23,8 +23,9 @@ var (
 
 // Form converts keys of type K to text and back. It is safe for concurrent use.
 type Form[K comparable] struct {
-	leaves []leaf
-	direct string // the kind of a key that is a single leaf, filling all of K
+	leaves  []leaf
+	direct  string // the kind of a key that is a single leaf, filling all of K
+	borrows bool   // some leaf does
 }
 
 // For returns the form of K, or an error that names the part of K that cannot be a key.
@@ -37,7 +38,7 @@ func For[K comparable]() (*Form[K], error) {
 	if err != nil {
 		return nil, fmt.Errorf("key type %s: %w", t, err)
 	}
-	f := &Form[K]{leaves: leaves}
+	f := &Form[K]{leaves: leaves, borrows: holdsStrings(t)}
 	if len(leaves) == 1 && leaves[0].typ.Size() == t.Size() {
 		f.direct = leaves[0].kind
 	}

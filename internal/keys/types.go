@@ -21,16 +21,17 @@ const uuidLen = 16
 
 // leaf is one indivisible part of a key.
 type leaf struct {
-	name   string // the path of fields; empty if the key is not a struct
-	kind   string
-	typ    reflect.Type
-	offset uintptr
+	name    string // the path of fields; empty if the key is not a struct
+	kind    string
+	typ     reflect.Type
+	offset  uintptr
+	borrows bool // it may point into the caller's memory
 }
 
 // leavesOf flattens t, which is found at the given field path and offset in the key.
 func leavesOf(t reflect.Type, name string, offset uintptr) ([]leaf, error) {
 	if kind := kindOf(t); kind != "" {
-		return []leaf{{name: name, kind: kind, typ: t, offset: offset}}, nil
+		return []leaf{{name: name, kind: kind, typ: t, offset: offset, borrows: holdsStrings(t)}}, nil
 	}
 	if t.Kind() != reflect.Struct || (marshals(t) && !unmarshals(t) && !embedsMarshaler(t)) {
 		return nil, refusal(t, name)

@@ -3,7 +3,6 @@ package backlog
 
 import (
 	"cmp"
-	"maps"
 	"sync"
 	"sync/atomic"
 
@@ -11,8 +10,8 @@ import (
 	"github.com/tiercache/tiercache/l2"
 )
 
-// Limit is how many keys of one cache, or how many tags, are held. Past it they collapse into a Clear
-// of that cache, or of all tagged entries.
+// Limit is how many keys of one cache, or how many tags, are held. Past it the keys collapse into a Clear
+// of their cache, unless they have a Spare, and further tags void all tagged entries that have a loader.
 const Limit = 10_000
 
 // Invalidation is all that is needed to invalidate one key in Redis, now or later.
@@ -20,6 +19,7 @@ type Invalidation struct {
 	l2.Change
 	Filtered  bool       // the cache has a filter, which must learn of the key first
 	NotBefore clock.Time // until then an unconfirmed Set of the key may still be stored
+	Order     string     // of the fields in Text, if that may not be the fleet's
 }
 
 // Reach tells what Redis could take now, so that one master that is down holds up no other's keys.
@@ -59,6 +59,22 @@ func (b *Backlog) Covers(cache, text string, tagged bool) bool {
 	return b.scopes[l2.CacheScope(cache)] != 0 || (tagged && b.tags > 0) || b.keys[cache][text].version != 0
 }
 
+// HasTags reports whether any deletion of tags is pending.
+func (b *Backlog) HasTags() bool { return b.Covers("", "", true) }
+
+// HasRoomFor is false for a key that can neither be held within Limit nor become a Clear.
+func (b *Backlog) HasRoomFor(key Invalidation) bool {
+	if key.mayBecomeClear() || b.Len() < Limit {
+		return true
+	}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	keys := b.keys[key.Cache]
+	return len(keys) < Limit || keys[key.Text].version != 0
+}
+
+func (key Invalidation) mayBecomeClear() bool { return key.Spare.Since == 0 }
+
 // change returns the function that ends a change.
 func (b *Backlog) change() (done func()) {
 	b.mu.Lock()
@@ -75,19 +91,20 @@ func (b *Backlog) change() (done func()) {
 	}
 }
 
-// Add merges invalidations with those that are pending.
-func (b *Backlog) Add(keys []Invalidation, scopes []l2.Scope) {
+// Add merges invalidations with those that are pending, and reports whether it holds each of the tags.
+func (b *Backlog) Add(keys []Invalidation, scopes []l2.Scope) (whole bool) {
 	defer b.change()()
 	for _, key := range keys {
 		b.addKey(key)
 	}
+	whole = true
 	for _, scope := range scopes {
+		if aboutTags(scope) && b.tags >= Limit && b.scopes[scope] == 0 {
+			scope, whole = l2.AllTags, false
+		}
 		b.addScope(scope)
 	}
-	if len(scopes) > 0 && (b.tags > Limit || b.scopes[l2.AllTags] != 0) {
-		maps.DeleteFunc(b.scopes, func(scope l2.Scope, _ uint64) bool { return aboutTags(scope) })
-		b.scopes[l2.AllTags], b.tags = b.version, 1
-	}
+	return whole
 }
 
 func (b *Backlog) addKey(key Invalidation) {
@@ -98,9 +115,10 @@ func (b *Backlog) addKey(key Invalidation) {
 	}
 	old := keys[key.Text]
 	key.Lag, key.Lock, key.NotBefore = max(key.Lag, old.Lag), cmp.Or(key.Lock, old.Lock), max(key.NotBefore, old.NotBefore)
+	key.Spare.Since = max(key.Spare.Since, old.Spare.Since)
 	keys[key.Text] = pendingInvalidation{key, b.version}
 	// A Clear also voids a Set that arrives after it, whose stamp is older.
-	if whole := l2.CacheScope(key.Cache); len(keys) > Limit || b.scopes[whole] != 0 {
+	if whole := l2.CacheScope(key.Cache); key.mayBecomeClear() && (len(keys) > Limit || b.scopes[whole] != 0) {
 		delete(b.keys, key.Cache)
 		b.addScope(whole)
 	}

@@ -15,7 +15,7 @@ const (
 	// Limit is about how much memory a Journal takes at most: some 65,000 writes of one short key.
 	Limit = 8 << 20
 
-	writeOverhead, keyOverhead = 96, 24
+	writeOverhead, keyOverhead = 112, 24
 )
 
 // Write is one message. One that names no key only accounts for its Count.
@@ -27,6 +27,7 @@ type Write struct {
 	Uncounted bool
 	Cache     string
 	Texts     []string
+	Spare     l2.Spare // set for a NoLoader cache, which is never cleared
 }
 
 func (w *Write) size() int {
@@ -88,6 +89,9 @@ func (j *Journal) Add(w Write) {
 	for j.size > Limit {
 		oldest := &j.writes[0]
 		key := laneCache{oldest.Lane, oldest.Cache}
+		if oldest.Spare.Since != 0 {
+			key.cache = ""
+		}
 		j.forgotten[key] = Write{At: oldest.At, Count: max(oldest.Count, j.forgotten[key].Count)}
 		if oldest.Count != 0 && !oldest.Uncounted {
 			j.gaps[oldest.Lane] = j.gaps[oldest.Lane].after(oldest.Count)
@@ -102,8 +106,9 @@ type Key struct{ Cache, Text string }
 
 // Plan is what makes up for a loss.
 type Plan struct {
-	Keys   []Key    // to invalidate again
-	Caches []string // to clear, because some of their lost writes have been forgotten
+	Keys   []Key            // to invalidate again
+	Spares map[Key]l2.Spare // of the last write of each, if it has one
+	Caches []string         // to clear, because some of their lost writes have been forgotten
 	// Unheard says that some lost writes never reached this instance, so only a new epoch is sure to do.
 	Unheard bool
 }
@@ -115,11 +120,11 @@ func (j *Journal) Since(from clock.Time) Plan {
 	return j.plan(func(_ int, w *Write) bool { return w.At >= from })
 }
 
-// Keys lists every key that is remembered.
-func (j *Journal) Keys() []Key {
+// Remembered plans for the loss of every write that is remembered, and of no other.
+func (j *Journal) Remembered() Plan {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	return j.plan(func(_ int, w *Write) bool { return len(w.Texts) > 0 }).Keys
+	return j.plan(func(_ int, w *Write) bool { return len(w.Texts) > 0 })
 }
 
 // Lacking plans for the loss of the last writes of some lanes.
@@ -159,6 +164,7 @@ func (j *Journal) Lacking(lanes map[int]l2.Shortfall) Plan {
 
 func (j *Journal) plan(lost func(lane int, w *Write) bool) (plan Plan) {
 	cleared, listed := map[string]bool{}, map[Key]bool{}
+	plan.Spares = map[Key]l2.Spare{}
 	for key, w := range j.forgotten {
 		if key.cache != "" && lost(key.lane, &w) {
 			cleared[key.cache] = true
@@ -167,8 +173,12 @@ func (j *Journal) plan(lost func(lane int, w *Write) bool) (plan Plan) {
 	for i := range j.writes {
 		if w := &j.writes[i]; lost(w.Lane, w) && !cleared[w.Cache] {
 			for _, text := range w.Texts {
-				if key := (Key{w.Cache, text}); !listed[key] {
+				key := Key{w.Cache, text}
+				if !listed[key] {
 					plan.Keys, listed[key] = append(plan.Keys, key), true
+				}
+				if w.Spare.Since != 0 {
+					plan.Spares[key] = w.Spare
 				}
 			}
 		}

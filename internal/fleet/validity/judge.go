@@ -1,6 +1,7 @@
 package validity
 
 import (
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -25,6 +26,7 @@ type Judge struct {
 	*Ledger
 	Cache      string
 	Tagged     bool
+	NoLoader   bool // its entries are not voided on a guess
 	Derived    bool // any event may concern its copies, through their sources
 	ReplicaLag time.Duration
 	// InRoster is set for a strong cache, whose copies count only while writers wait for this instance.
@@ -64,11 +66,48 @@ func (j *Judge) Validity(since Seq, tags []string) (Validity, Seq) {
 	return Valid, j.Seq()
 }
 
-// Accepts reports whether an entry in Redis has outlived every Clear and tag deletion.
-func (j *Judge) Accepts(stamp l2.Stamp, tags []string) bool {
+// Standing is what the Clears and tag deletions mean for an entry in Redis.
+type Standing int
+
+// The standings.
+const (
+	Current    Standing = iota
+	BelowFloor          // a NoLoader value that is older than the tag deletions known here
+	Voided
+)
+
+// Standing judges an entry in Redis.
+func (j *Judge) Standing(stamp l2.Stamp, tags []string) Standing {
 	j.mu.RLock()
 	defer j.mu.RUnlock()
-	return stamp.Epoch == j.latest.Epoch && stamp.Counter >= j.lastVoiding(tags).counter
+	switch {
+	case !j.spansEpoch(stamp.Epoch), stamp.Counter < j.lastNamed(tags).counter:
+		return Voided
+	case len(tags) == 0 || stamp.Counter >= j.allTags.counter:
+		return Current
+	case j.NoLoader:
+		return BelowFloor
+	}
+	return Voided
+}
+
+// Accepts reports whether an entry in Redis is not known to be void.
+func (j *Judge) Accepts(stamp l2.Stamp, tags []string) bool { return j.Standing(stamp, tags) != Voided }
+
+// SpansEpoch reports whether the cache's entries from an epoch still count.
+func (j *Judge) SpansEpoch(epoch int64) bool {
+	j.mu.RLock()
+	defer j.mu.RUnlock()
+	return j.spansEpoch(epoch)
+}
+
+func (j *Judge) spansEpoch(epoch int64) bool {
+	if epoch == j.latest.Epoch || !j.NoLoader {
+		return epoch == j.latest.Epoch
+	}
+	name, _ := l2.LineageScope.Cache()
+	first := j.caches[name].counter
+	return first != 0 && first <= epoch && epoch < j.latest.Epoch
 }
 
 // Terms are for a load that is about to begin.
@@ -95,10 +134,23 @@ func (j *Judge) LagDeadline(tags []string) clock.Time {
 	return 0
 }
 
+// AnyTag stands for the tags of an answer that has none to show. It is too long to be a real one.
+var AnyTag = strings.Repeat("*", l2.MaxTagLen+1)
+
 func (j *Judge) lastVoiding(tags []string) voiding {
+	if len(tags) == 0 {
+		return j.caches[j.Cache]
+	}
+	return j.lastNamed(tags).join(j.allTags)
+}
+
+// lastNamed is the last Clear of the cache, or known deletion of one of the tags.
+func (j *Judge) lastNamed(tags []string) voiding {
 	v := j.caches[j.Cache]
 	for _, tag := range tags {
-		v = v.join(j.allTags).join(j.tags[tag])
+		if v = v.join(j.tags[tag]); tag == AnyTag {
+			v = v.join(j.lastTag)
+		}
 	}
 	return v
 }

@@ -43,6 +43,8 @@ type Ledger struct {
 	tags       map[string]voiding
 	tagOrder   []deletedTag // oldest first, for pruning
 	allTags    voiding
+	lastTag    voiding
+	doubts     doubts
 	bypasses   map[string]bypass // they outlast epochs
 }
 
@@ -112,14 +114,19 @@ func (l *Ledger) SetMode(mode health.Mode) {
 	if l.Mode() != mode {
 		defer l.write()()
 		l.mode.Store(int32(mode))
-		l.doubtedAt = l.advance(false)
+		l.doubt()
 	}
 }
 
 // Doubt makes every copy Doubtful.
 func (l *Ledger) Doubt() {
 	defer l.write()()
+	l.doubt()
+}
+
+func (l *Ledger) doubt() {
 	l.doubtedAt = l.advance(false)
+	l.doubts.add(l.doubtedAt, clock.Now())
 }
 
 // JoinRoster voids the strong copies, for which no writer has been waiting.
@@ -163,6 +170,7 @@ func (l *Ledger) Merge(control l2.Control, redis *l2.Clock) {
 	if control.Stamp.Epoch != l.latest.Epoch {
 		l.epochBegan, l.latest, l.synced = l.advance(false), control.Stamp, 0
 		l.caches, l.tags, l.tagOrder, l.allTags = map[string]voiding{}, map[string]voiding{}, nil, voiding{}
+		l.lastTag = voiding{}
 	}
 	for _, r := range control.Records {
 		if r.Counter > l.synced {
@@ -190,6 +198,7 @@ func (l *Ledger) void(scope l2.Scope, counter int64, at clock.Time) {
 		l.allTags = raise(l.allTags, true)
 	} else if v := raise(l.tags[tag], true); v != l.tags[tag] {
 		l.tags[tag], l.tagOrder = v, append(l.tagOrder, deletedTag{tag, v.seq})
+		l.lastTag = l.lastTag.join(v)
 		l.pruneTags()
 	}
 }

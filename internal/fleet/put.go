@@ -1,0 +1,134 @@
+package fleet
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/tiercache/tiercache/internal/admit"
+	"github.com/tiercache/tiercache/internal/clock"
+	"github.com/tiercache/tiercache/internal/tasks"
+	"github.com/tiercache/tiercache/l2"
+)
+
+// A NoLoader cache's Set. Every other write ends as a deletion when in doubt, and is deferred when it
+// fails. This one stores its value or changes nothing, and is over once its outcome is settled.
+
+const backlogPoll = 2 * time.Millisecond
+
+var (
+	errKeyLocked = refusal{"the value was not stored, since an Update has its key locked: try again", []error{ErrUnavailable}}
+	errNoRoom    = refusal{"the value was not stored, since Redis is full: raise maxmemory", []error{ErrUnavailable}}
+	errTooLate   = refusal{"the value was not stored, since it took over twice RedisTimeout to reach Redis: try again", []error{ErrUnavailable}}
+	errL1Full    = refusal{"the value was not stored, since L1 is full and nothing else has its values: raise L1Entries or L1Bytes", []error{admit.ErrOverloaded}}
+
+	errStillDeferred = errors.New("an earlier invalidation has yet to reach Redis")
+)
+
+// ReadyToPut returns once nothing that has already happened can remove a value that is stamped and Put now.
+func (c *Cache) ReadyToPut(ctx context.Context, text string) error {
+	return cmp.Or(ctx.Err(), c.destination.readyToPut(ctx, c, text))
+}
+
+// Put stores a value and invalidates the key on other instances. After an error the key has its old value or this one.
+func (c *Cache) Put(ctx context.Context, text string, value *Value) error {
+	c.Sent.Add(1)
+	return c.destination.put(ctx, c, text, value)
+}
+
+func (r *Remote) readyToPut(ctx context.Context, c *Cache, text string) error {
+	if c.gates.mayStandIn(text) {
+		return errKeyLocked
+	}
+	err := r.awaitTurn(ctx, c, text)
+	if err == nil {
+		err = r.AwaitDeferredTags(ctx, c)
+	}
+	if err == nil {
+		err = r.awaitReplay(ctx, r.Store.Key(c.Name, text), func() bool { return r.Pending(c, text) })
+	}
+	// A Clear whose message is on its way would void the value. None is made while the control record is away.
+	if err == nil && r.Store.Reaches(r.Store.ControlKey()) {
+		err = r.CatchUp(ctx)
+	}
+	if err == nil && !r.Store.Reaches(r.Store.Key(c.Name, text)) {
+		err = l2.ErrDown
+	}
+	return notStored(ctx, err)
+}
+
+// AwaitDeferredTags waits for the deletions of tags that may concern a NoLoader cache. Other caches do
+// without Redis meanwhile, which this one cannot.
+func (r *Remote) AwaitDeferredTags(ctx context.Context, c *Cache) error {
+	return r.awaitReplay(ctx, r.Store.ControlKey(), func() bool { return c.NoLoader && c.Tagged && r.backlog.HasTags() })
+}
+
+func (r *Remote) awaitReplay(ctx context.Context, key string, pending func() bool) error {
+	for began := clock.Now(); pending(); {
+		switch {
+		case !r.Store.Reaches(key):
+			return l2.ErrDown
+		case clock.Now().Sub(began) > r.Patience():
+			return errStillDeferred
+		case !tasks.Sleep(ctx, backlogPoll):
+			return ctx.Err()
+		}
+	}
+	return nil
+}
+
+func notStored(ctx context.Context, cause error) error {
+	if cause == nil {
+		return nil
+	}
+	return cmp.Or(ctx.Err(), fmt.Errorf("%w: the value was not stored: %w", ErrUnavailable, cause))
+}
+
+// put goes on without a caller who leaves.
+func (r *Remote) put(ctx context.Context, c *Cache, text string, value *Value) error {
+	if ctx.Done() == nil {
+		return r.putAndSettle(ctx, c, text, value)
+	}
+	var err error
+	settled := make(chan struct{})
+	value.Tasks.Go(func() {
+		defer close(settled)
+		err = r.putAndSettle(ctx, c, text, value)
+	})
+	if tasks.Await(ctx, settled) == nil {
+		return err
+	}
+	forget := r.stragglers.add(c.Name, text)
+	value.Tasks.Go(func() {
+		<-settled
+		forget()
+	})
+	return ctx.Err()
+}
+
+func (r *Remote) putAndSettle(caller context.Context, c *Cache, text string, value *Value) error {
+	key, life := c.keyChange(text), value.Tasks.Life
+	for {
+		switch outcome, until, err := r.Store.Put(life, key.Change, &value.Record); {
+		case err != nil && until == 0:
+			return notStored(caller, err)
+		case err != nil: // it must not land on top of whatever its caller does next
+			tasks.Sleep(life, until.Add(r.Store.Clock.Error()).Sub(clock.Now()))
+			c.hook.KeyDoubted(text)
+			return fmt.Errorf("%w: the value may or may not have been stored: %w", ErrUnavailable, err)
+		case outcome == l2.Stored:
+			r.node.applyHere(change{keys: []keyChange{key}, value: value}, receipt{stored: true})
+			return nil
+		case outcome == l2.KeyLocked:
+			return errKeyLocked
+		case outcome == l2.NoRoom:
+			return errNoRoom
+		case outcome == l2.TooLate:
+			return errTooLate
+		case caller.Err() != nil: // superseded, and whoever did that may have come after its caller left
+			return caller.Err()
+		}
+	}
+}
