@@ -13,6 +13,7 @@ type rules struct {
 	name       string      // of the codec, and of its struct tag
 	json       bool        // encoding/json's habits rather than msgpack's
 	marshalers []marshaler // in the order in which the codec looks for them
+	storing    []string    // the fields that are stored although JSON leaves them out
 }
 
 // marshaler is a pair of methods through which a type encodes itself.
@@ -102,10 +103,17 @@ func (c checker) selfEncoding(t place, path string) (bool, error) {
 		return true, nil
 	}
 	fields := c.fields(t.Type)
+	if len(fields) <= 1 || declares(t.Type, m.writeName) && declares(t.Type, c.marshalers[read].readName) {
+		return true, nil
+	}
 	for _, f := range fields {
-		if len(fields) > 1 && f.Anonymous && (f.Type.Implements(m.write) || reflect.PointerTo(f.Type).Implements(m.write)) {
+		if f.Anonymous && (f.Type.Implements(m.write) || reflect.PointerTo(f.Type).Implements(m.write)) {
+			remedy := fmt.Sprintf("give the field a name, or give %s its own %s and %s", t.Type, m.writeName, m.readName)
+			if !c.json && declares(t.Type, "MarshalJSON") {
+				remedy += ", or use codec.JSON()"
+			}
 			return true, c.refuse(f.Type, path+"."+f.Name,
-				"is embedded, so its "+m.writeName+" can stand for the whole struct and lose the other fields", "give the field a name")
+				"is embedded, so its "+m.writeName+" or "+m.readName+" can stand for the whole struct and lose the other fields", remedy)
 		}
 	}
 	return true, nil
@@ -139,6 +147,11 @@ func (c checker) structure(t place, path string) error {
 		if !f.IsExported() && (!f.Anonymous || f.Type.Kind() != reflect.Struct) {
 			return c.refuse(f.Type, at, "is unexported and would be lost", "export it"+c.orSkip(at))
 		}
+		if c.mayBeSecret(f) {
+			return c.refuse(f.Type, at, "is tagged `json:\"-\"`, which msgpack ignores, so it would be stored in clear", fmt.Sprintf(
+				"tag it `msgpack:\"-\"` to leave it out, or `msgpack:%[1]q` or `msgpack:\"\"` to store it on purpose; "+
+					"if you cannot edit the type, use codec.MsgpackStoring(%[1]q)", f.Name))
+		}
 		if err := c.value(place{f.Type, t.addressable}, at); err != nil {
 			return err
 		}
@@ -148,6 +161,12 @@ func (c checker) structure(t place, path string) error {
 	}
 	_, err := c.names(t.Type, path, nil)
 	return err
+}
+
+// mayBeSecret reports whether f is hidden from JSON, and nobody has said what msgpack should do with it.
+func (c checker) mayBeSecret(f reflect.StructField) bool {
+	_, decided := f.Tag.Lookup(c.name)
+	return !decided && f.Tag.Get("json") == "-" && !slices.Contains(c.storing, f.Name)
 }
 
 // names returns the names under which t's fields are stored, those of embedded structs too, and refuses a clash.

@@ -2,7 +2,10 @@
 //
 // [Msgpack] is the default. [JSON] is slower and readable, [Compress] wraps
 // any codec for large values, and package codec/proto stores protobuf messages.
-// A cache returns what the codec's round trip gives, on the first load too.
+//
+// A cache returns what the codec's round trip gives, on the first load too. It
+// keeps the zones of times beside the codec's bytes. Under Msgpack and JSON it
+// also keeps nil apart from empty, and refuses a value that would come back changed.
 package codec
 
 import (

@@ -5,6 +5,7 @@ import (
 	"encoding"
 	"fmt"
 	"reflect"
+	"slices"
 	"sync"
 
 	"github.com/vmihailenco/msgpack/v5"
@@ -12,18 +13,27 @@ import (
 
 // Msgpack returns the default codec, MessagePack.
 //
-// It stores every exported field that is not tagged `msgpack:"-"`. JSON tags
-// mean nothing to it: a secret tagged `json:"-"` is stored. Times keep their
-// instant and come back in the local zone. Inside an any, an integer may come
-// back as the smallest type that holds it, a struct as a map[string]any, and
-// a map with integer keys as a map[int64]any. A cache refuses an any that holds
-// a type with its own encoding, such as a UUID, unless it is a msgpack extension.
+// It stores every exported field that is not tagged `msgpack:"-"`. It does not
+// follow JSON tags, so a cache refuses a field tagged `json:"-"`, which is often
+// a secret, until it has a msgpack tag too or is named to [MsgpackStoring].
+//
+// Inside an any, an integer may come back as the smallest type that holds it,
+// a slice as a []any, and a map with integer keys as a map[int64]any. A cache
+// refuses an any that holds a struct, or a type with its own encoding such as a
+// UUID, unless it is a time or a msgpack extension.
 //
 // Unmarshal trusts the lengths in its input, so give it only what Marshal
 // wrote. A cache makes sure of that with a checksum.
 func Msgpack() Codec { return msgpackCodec{} }
 
-type msgpackCodec struct{}
+// MsgpackStoring returns [Msgpack] for a type that you cannot edit: it accepts the
+// fields of the given Go names, at any depth, although they are tagged `json:"-"`.
+// They are stored in Redis, in clear. The format is that of Msgpack, so entries stay valid.
+func MsgpackStoring(fields ...string) Codec { return msgpackCodec{new(slices.Clone(fields))} }
+
+type msgpackCodec struct {
+	storing *[]string // a pointer keeps the codec comparable
+}
 
 var msgpackRules = rules{
 	name: "msgpack",
@@ -37,7 +47,13 @@ var msgpackRules = rules{
 
 func (msgpackCodec) Name() string { return msgpackRules.name }
 
-func (msgpackCodec) Check(t reflect.Type) error { return msgpackRules.check(t) }
+func (c msgpackCodec) Check(t reflect.Type) error {
+	r := msgpackRules
+	if c.storing != nil {
+		r.storing = *c.storing
+	}
+	return r.check(t)
+}
 
 func (msgpackCodec) Marshal(v any) ([]byte, error) {
 	w, _ := writers.Get().(*writer)

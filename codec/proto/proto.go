@@ -5,7 +5,6 @@ package proto
 import (
 	"fmt"
 	"reflect"
-	"strings"
 
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
@@ -18,7 +17,8 @@ const nilMessage = "\x00"
 
 // Codec returns the codec for a cache whose values are pointers to generated
 // messages, such as *pb.Player. It copies them with [proto.Clone] and compares
-// them with [proto.Equal]. An entry written when the message had other fields is a miss.
+// them with [proto.Equal]. An entry written when the message had other fields is a miss,
+// except that a cache with no loader keeps its entries when fields are only added or only removed.
 func Codec() codec.Codec { return protoCodec{} }
 
 type protoCodec struct{}
@@ -69,16 +69,6 @@ func (protoCodec) Equal(a, b any) bool {
 	return proto.Equal(x, y)
 }
 
-func (protoCodec) Describe(t reflect.Type) string {
-	mt, err := messageType(t)
-	if err != nil {
-		return ""
-	}
-	var b strings.Builder
-	describe(&b, mt.Descriptor(), map[protoreflect.FullName]int{})
-	return b.String()
-}
-
 // target returns the message that v points to, and the variable that holds it.
 func target(v any) (proto.Message, reflect.Value, error) {
 	if p := reflect.ValueOf(v); p.Kind() == reflect.Pointer && !p.IsNil() {
@@ -98,32 +88,4 @@ func messageType(t reflect.Type) (mt protoreflect.MessageType, err error) {
 		return nil, err
 	}
 	return m.ProtoReflect().Type(), nil
-}
-
-// describe writes the fields of md. Messages are numbered as they are met, so their names play no part.
-func describe(b *strings.Builder, md protoreflect.MessageDescriptor, seen map[protoreflect.FullName]int) {
-	if n, ok := seen[md.FullName()]; ok {
-		fmt.Fprintf(b, "#%d", n)
-		return
-	}
-	seen[md.FullName()] = len(seen)
-	b.WriteString("{")
-	for i := range md.Fields().Len() {
-		f := md.Fields().Get(i)
-		fmt.Fprintf(b, "%d %s %d %d %t %t", f.Number(), f.Name(), f.Kind(), f.Cardinality(), f.HasPresence(), f.IsMap())
-		if oneof := f.ContainingOneof(); oneof != nil {
-			fmt.Fprintf(b, " oneof %d", oneof.Index())
-		}
-		if enum := f.Enum(); enum != nil {
-			for j := range enum.Values().Len() {
-				value := enum.Values().Get(j)
-				fmt.Fprintf(b, " %s=%d", value.Name(), value.Number())
-			}
-		}
-		if f.Message() != nil {
-			describe(b, f.Message(), seen)
-		}
-		b.WriteString(";")
-	}
-	b.WriteString("}")
 }

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"reflect"
 	"slices"
+	"time"
 
 	clone "github.com/huandu/go-clone"
 
@@ -91,11 +92,15 @@ func typed[V any](untyped func(any) any) func(V) V {
 	}
 }
 
+// locationPointer is never followed: the local zone is known by its address.
+var locationPointer = reflect.TypeFor[*time.Location]()
+
 // libraryFor returns a deep copier that leaves the immutable types in t whole.
 func libraryFor(t reflect.Type) clone.Cloner {
 	allocator := clone.FromHeap()
+	allocator.MarkAsOpaquePointer(locationPointer)
 	for _, part := range reachable(t) {
-		if immutable(part) {
+		if immutable(part) || isTime(part) {
 			allocator.MarkAsScalar(part)
 		}
 	}

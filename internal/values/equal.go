@@ -51,7 +51,7 @@ type comparison struct {
 
 	path  []string
 	depth int
-	seen  map[visit]bool // ends cycles, and visits shared parts once
+	seen  visits
 	found []string
 }
 
@@ -59,6 +59,22 @@ type visit struct {
 	a, b   uintptr
 	length int
 	typ    reflect.Type
+}
+
+// visits ends cycles, and has shared parts visited once.
+type visits map[visit]bool
+
+// first is false, too, for two references to the same memory.
+func (seen *visits) first(a, b reflect.Value, length int) bool {
+	v := visit{a.Pointer(), b.Pointer(), length, a.Type()}
+	if v.a == v.b || (*seen)[v] {
+		return false
+	}
+	if *seen == nil {
+		*seen = visits{}
+	}
+	(*seen)[v] = true
+	return true
 }
 
 func (c *comparison) compare(a, b reflect.Value) {
@@ -99,14 +115,14 @@ func (c *comparison) alike(a, b reflect.Value) bool {
 		}
 		c.compare(addressable(a.Elem()), addressable(b.Elem()))
 	case reflect.Pointer:
-		if c.firstVisit(a, b, 1) {
+		if c.seen.first(a, b, 1) {
 			c.compare(a.Elem(), b.Elem())
 		}
 	case reflect.Slice, reflect.Map:
 		if a.IsNil() != b.IsNil() || a.Len() != b.Len() {
 			return false
 		}
-		return !c.firstVisit(a, b, a.Len()) || c.compareElements(a, b)
+		return !c.seen.first(a, b, a.Len()) || c.compareElements(a, b)
 	case reflect.Array:
 		return c.compareElements(a, b)
 	case reflect.Struct:
@@ -114,19 +130,6 @@ func (c *comparison) alike(a, b reflect.Value) bool {
 	default:
 		return a.Equal(b)
 	}
-	return true
-}
-
-// firstVisit is false, too, for two references to the same memory.
-func (c *comparison) firstVisit(a, b reflect.Value, length int) bool {
-	v := visit{a.Pointer(), b.Pointer(), length, a.Type()}
-	if v.a == v.b || c.seen[v] {
-		return false
-	}
-	if c.seen == nil {
-		c.seen = map[visit]bool{}
-	}
-	c.seen[v] = true
 	return true
 }
 
@@ -202,17 +205,24 @@ func equalMethod(t reflect.Type) equality {
 		return own
 	}
 	var own equality
-	pointer := reflect.PointerTo(t)
-	if m, ok := pointer.MethodByName("Equal"); ok && m.Type.NumIn() == 2 && (m.Type.In(1) == t || m.Type.In(1) == pointer) &&
-		m.Type.NumOut() == 1 && m.Type.Out(0).Kind() == reflect.Bool {
-		own = func(a, b reflect.Value) (equal bool) {
-			defer func() { _ = recover() }() // then they differ
-			if m.Type.In(1) == pointer {
-				b = b.Addr()
-			}
-			return m.Func.Call([]reflect.Value{a.Addr(), b})[0].Bool()
-		}
+	if m, ok := reflect.PointerTo(t).MethodByName("Equal"); ok {
+		own = askingMethod(t, m, reflect.Bool, reflect.Value.Bool)
 	}
 	equalMethods.Store(t, own)
 	return own
+}
+
+// askingMethod returns nil unless m, a method of *T, takes a T or a *T and has one result of the given kind.
+func askingMethod(t reflect.Type, m reflect.Method, result reflect.Kind, meansEqual func(reflect.Value) bool) equality {
+	pointer := reflect.PointerTo(t)
+	if m.Type.NumIn() != 2 || m.Type.In(1) != t && m.Type.In(1) != pointer || m.Type.NumOut() != 1 || m.Type.Out(0).Kind() != result {
+		return nil
+	}
+	return func(a, b reflect.Value) (equal bool) {
+		defer func() { _ = recover() }() // then they differ
+		if m.Type.In(1) == pointer {
+			b = b.Addr()
+		}
+		return meansEqual(m.Func.Call([]reflect.Value{a.Addr(), b})[0])
+	}
 }

@@ -14,6 +14,7 @@ const MaxDepth = 1000
 
 var (
 	errCyclic  = errors.New(`value is cyclic: refer back by id, or leave the back-reference out with a "-" tag`)
+	errInAny   = errors.New("an any holds")
 	errTooDeep = fmt.Errorf("value nests deeper than the limit of %d pointers, slices and maps: flatten it", MaxDepth)
 )
 
@@ -52,7 +53,7 @@ func (g *guard) facts(t reflect.Type) *typeFacts {
 		unbounded:     unbounded(t, func(f reflect.StructField) bool { return stored(f, g.tagKey) }),
 		damage:        sync.OnceValue(func() error { return g.checker.Check(t) }),
 		garbling:      sync.OnceValue(func() error { return checkUntyped(t, g.codec) }),
-		encodesItself: encodesItself(t, g.codec),
+		encodesItself: encodesItself(t, g.tagKey),
 	}
 	if t.Kind() == reflect.Struct {
 		for f := range t.Fields() {
@@ -65,7 +66,8 @@ func (g *guard) facts(t reflect.Type) *typeFacts {
 	return facts
 }
 
-func (g *guard) check(v reflect.Value) error {
+func (g *guard) check(v reflect.Value) (err error) {
+	defer recoverInto(&err) // a user's Checker is called
 	// Twice MaxSize, as an element and the pointer in it may share one encoded byte.
 	w := walk{guard: g, seen: map[reference]extent{}, budget: 2 * MaxSize}
 	return w.visit(v)
@@ -133,7 +135,7 @@ func (w *walk) visitInterface(v reflect.Value) error {
 			err = held.garbling()
 		}
 		if err != nil {
-			return fmt.Errorf("an any holds a %s: %w", v.Elem().Type(), err)
+			return fmt.Errorf("%w a %s: %w", errInAny, v.Elem().Type(), err)
 		}
 	}
 	return w.visit(v.Elem())

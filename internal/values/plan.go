@@ -40,7 +40,7 @@ func plannedCopy[V any](library clone.Cloner) func(V) V {
 
 // plan returns nil for a plain type.
 func (p planner) plan(t reflect.Type) detach {
-	if plain(t) {
+	if plain(t) || t == locationPointer {
 		return nil
 	}
 	if known, ok := p.plans[t]; ok {

@@ -1,9 +1,13 @@
 package values
 
 import (
+	"encoding"
+	"encoding/json"
 	"iter"
 	"reflect"
 	"strings"
+
+	"github.com/vmihailenco/msgpack/v5"
 
 	"github.com/tiercache/tiercache/codec"
 )
@@ -25,20 +29,55 @@ func immutable(t reflect.Type) bool {
 	return false
 }
 
+// The keys of the struct tags that the two reflecting codecs follow. They are also the codecs' names.
+const (
+	msgpackTags = "msgpack"
+	jsonTags    = "json"
+)
+
 // tagKey returns the key of the struct tags that c follows, or "" if that is unknown.
 func tagKey(c codec.Codec) string {
-	if c == codec.Msgpack() || c == codec.JSON() {
+	if t := reflect.TypeOf(c); t == reflect.TypeOf(codec.Msgpack()) || t == reflect.TypeOf(codec.JSON()) {
 		return c.Name()
 	}
 	return ""
 }
 
 // stored reports whether a codec that follows the given tags reads f.
-func stored(f reflect.StructField, tagKey string) bool {
-	if f.Tag.Get(tagKey) == "-" {
-		return false
-	}
+func stored(f reflect.StructField, tagKey string) bool { return visible(f) && !leftOut(f, tagKey) }
+
+func visible(f reflect.StructField) bool {
 	return f.IsExported() || f.Anonymous || strings.HasPrefix(string(f.Tag), "protobuf")
+}
+
+func leftOut(f reflect.StructField, tagKey string) bool {
+	tag := f.Tag.Get(tagKey)
+	return tag == "-" || tagKey == msgpackTags && strings.HasPrefix(tag, "-,")
+}
+
+// encodesItself reports whether a codec that follows the given tags leaves the encoding of t to t's own methods.
+func encodesItself(t reflect.Type, tagKey string) bool {
+	if tagKey == jsonTags {
+		return has[encoding.TextMarshaler](t) || has[json.Marshaler](t)
+	}
+	return has[encoding.TextMarshaler](t) || has[encoding.BinaryMarshaler](t) || has[msgpack.Marshaler](t) || has[msgpack.CustomEncoder](t)
+}
+
+// decodesItself is the same for decoding. A type may do only that, to validate or to fill in defaults.
+func decodesItself(t reflect.Type, tagKey string) bool {
+	if tagKey == jsonTags {
+		return has[encoding.TextUnmarshaler](t) || has[json.Unmarshaler](t)
+	}
+	return has[encoding.TextUnmarshaler](t) || has[encoding.BinaryUnmarshaler](t) || has[msgpack.Unmarshaler](t) || has[msgpack.CustomDecoder](t)
+}
+
+func has[Methods any](t reflect.Type) bool {
+	return reflect.PointerTo(t).Implements(reflect.TypeFor[Methods]())
+}
+
+// isBasic reports whether k is a bool, a string or a real number.
+func isBasic(k reflect.Kind) bool {
+	return k >= reflect.Bool && k <= reflect.Float64 || k == reflect.String
 }
 
 func everyField(reflect.StructField) bool { return true }
@@ -52,7 +91,7 @@ func parts(t reflect.Type, follow func(reflect.StructField) bool) iter.Seq[refle
 		case reflect.Map:
 			_ = yield(t.Key()) && yield(t.Elem())
 		case reflect.Struct:
-			if immutable(t) {
+			if immutable(t) || isTime(t) {
 				return
 			}
 			for f := range t.Fields() {

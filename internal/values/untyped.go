@@ -1,11 +1,9 @@
 package values
 
 import (
-	"encoding"
 	"encoding/json"
 	"fmt"
 	"reflect"
-	"slices"
 
 	"github.com/vmihailenco/msgpack/v5"
 
@@ -13,8 +11,8 @@ import (
 )
 
 // untyped finds what msgpack or JSON would garble inside an any, where no type tells the decoder
-// what the bytes meant. Plain data survives in a general form: a struct as a map, a slice as a
-// []any. A type with an encoding of its own would come back as that encoding.
+// what the bytes meant. Plain data survives in a general form: a slice as a []any. A struct
+// would come back as a map, and a type with an encoding of its own as that encoding.
 type untyped struct {
 	codec codec.Codec
 	json  bool
@@ -35,9 +33,9 @@ func (u untyped) check(t reflect.Type) error {
 	}
 	u.seen[t] = true
 	switch {
-	case t == reflect.TypeFor[json.RawMessage]() && u.json, t == reflect.TypeFor[msgpack.RawMessage]() && !u.json:
-		return nil // it stands for the data that it holds
-	case encodesItself(t, u.codec):
+	case isRaw(t, u.codec.Name()):
+		return nil
+	case encodesItself(t, u.codec.Name()):
 		if u.comesBack(t) {
 			return nil
 		}
@@ -46,8 +44,10 @@ func (u untyped) check(t reflect.Type) error {
 		return u.refuse(t, "would come back as base64 text", "convert it to a string")
 	case t.Kind() == reflect.Map && !isScalar(t.Key()):
 		return u.refuse(t, "has keys that would not be found again", "use strings or numbers as keys")
+	case t.Kind() == reflect.Struct:
+		return u.refuse(t, "would come back as a map", "convert it to a map[string]any")
 	}
-	for part := range parts(t, func(f reflect.StructField) bool { return stored(f, u.codec.Name()) }) {
+	for part := range parts(t, everyField) {
 		if err := u.check(part); err != nil {
 			return err
 		}
@@ -72,13 +72,7 @@ func (u untyped) refuse(t reflect.Type, cause, remedy string) error {
 
 func isScalar(t reflect.Type) bool { return t.Kind() != reflect.Struct && t.Kind() != reflect.Array }
 
-// encodesItself reports whether c leaves the encoding of t to t's own methods.
-func encodesItself(t reflect.Type, c codec.Codec) bool {
-	own := []reflect.Type{reflect.TypeFor[encoding.TextMarshaler]()}
-	if c == codec.JSON() {
-		own = append(own, reflect.TypeFor[json.Marshaler]())
-	} else {
-		own = append(own, reflect.TypeFor[encoding.BinaryMarshaler](), reflect.TypeFor[msgpack.Marshaler](), reflect.TypeFor[msgpack.CustomEncoder]())
-	}
-	return slices.ContainsFunc(own, reflect.PointerTo(t).Implements)
+// isRaw reports whether t stands for the data that it holds, already encoded.
+func isRaw(t reflect.Type, tagKey string) bool {
+	return tagKey == jsonTags && t == reflect.TypeFor[json.RawMessage]() || tagKey == msgpackTags && t == reflect.TypeFor[msgpack.RawMessage]()
 }

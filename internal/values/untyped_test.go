@@ -78,7 +78,6 @@ var _ = Describe("Inside an any", func() {
 		Entry("a time", noon, noon),
 		Entry("an extension", &badge{"gold"}, &badge{"gold"}),
 		Entry("bytes", []byte{1}, []byte{1}),
-		Entry("a struct", point{1, 2}, map[string]any{"X": int8(1), "Y": int8(2)}),
 		Entry("integer keys of every width", map[int]string{-1: "a", 3: "b", 300: "c", 1 << 40: "d"}, map[int64]any{-1: "a", 3: "b", 300: "c", 1 << 40: "d"}),
 		Entry("keys past int64", map[uint64]bool{1: true, math.MaxUint64: true}, map[uint64]any{1: true, math.MaxUint64: true}),
 		Entry("nested integer keys", map[uint8]map[int32]bool{1: {2: true}}, map[int64]any{1: map[int64]any{2: true}}),

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
+	"slices"
+	"sync"
 
 	"github.com/tiercache/tiercache/codec"
 )
@@ -33,10 +35,16 @@ type Handler[V any] struct {
 	// It is nil if values are shared, or if assigning one already copies it.
 	Copy func(V) V
 
-	codec    codec.Codec
-	guard    *guard         // nil if V cannot nest without end
-	comparer codec.Comparer // or nil
-	tagKey   string
+	codec       codec.Codec
+	base        codec.Codec    // the codec without compression
+	guard       *guard         // nil if V cannot nest without end
+	comparer    codec.Comparer // or nil
+	tagKey      string
+	model       *model
+	root        *node           // V in the model
+	untagged    func() []uint64 // the other shapes that hold the same data
+	frames      sizer           // or nil
+	hidesFrames bool
 }
 
 // For returns the handler of V under c, or under msgpack if c is nil.
@@ -54,8 +62,17 @@ func For[V any](c codec.Codec, version int, shared bool) (*Handler[V], error) {
 			return nil, fmt.Errorf("value type %s: %w", t, err)
 		}
 	}
-	h := &Handler[V]{Shape: shapeOf(t, c, version), Codec: c.Name(), codec: c, guard: guardFor(t, base), tagKey: tagKey(base)}
-	h.Schema = Schema{shape: h.Shape}
+	h := &Handler[V]{
+		Shape: shapeOf(t, c, version), Codec: c.Name(),
+		codec: c, base: base, guard: guardFor(t, base), tagKey: tagKey(base), model: &model{tagKey: tagKey(base)},
+		untagged: sync.OnceValue(func() []uint64 { return untaggedShapes(t, c, version) }),
+		frames:   framesOf(c), hidesFrames: hidesFrames(c),
+	}
+	h.root = &node{setting: setting{typ: t}}
+	if _, ownSchema := base.(codec.Describer); !ownSchema { // otherwise the Go type says nothing of what is stored
+		h.root = h.model.of(t, byCodec)
+	}
+	h.Schema = schemaOf(h.root, c, version)
 	h.comparer, _ = base.(codec.Comparer)
 	if !shared {
 		h.Copy = copierFor[V](base)
@@ -76,42 +93,30 @@ func Unencoded[V any](shared bool) (*Handler[V], error) {
 	return &Handler[V]{Copy: copier}, nil
 }
 
-// RoundTrip returns v's bytes, and what they decode to. With no codec, that is v itself.
-func (h *Handler[V]) RoundTrip(v V) (e Encoded, decoded V, err error) {
-	if h.codec == nil {
-		return Encoded{}, v, nil
-	}
-	if e.Payload, err = h.Encode(v); err == nil {
-		decoded, err = h.Decode(e)
-	}
-	return e, decoded, err
-}
-
-// Size returns the length of a payload before compression.
-func (h *Handler[V]) Size(payload []byte) int {
-	if c, ok := h.codec.(interface{ UncompressedSize(data []byte) int }); ok {
-		return c.UncompressedSize(payload)
-	}
-	return len(payload)
-}
-
 // Opens reports whether entries of a shape hold the same data as this handler's own.
-func (h *Handler[V]) Opens(shape uint64) bool { return shape == h.Shape }
+// Those written before a field tagged `json:"-"` was given its msgpack tag do.
+func (h *Handler[V]) Opens(shape uint64) bool {
+	return shape == h.Shape || h.untagged != nil && slices.Contains(h.untagged(), shape)
+}
 
-// Encode returns the bytes of v. It refuses a value that is cyclic, nests
+// Encode returns the payload of v. It refuses a value that is cyclic, nests
 // deeper than MaxDepth or is over MaxSize, and turns a panic into an error.
 func (h *Handler[V]) Encode(v V) (data []byte, err error) {
-	defer func() {
-		if err = failure[V]("encode", err, recover()); err != nil {
-			data = nil
-		}
-	}()
 	if h.guard != nil {
-		if err := h.guard.check(reflect.ValueOf(&v).Elem()); err != nil {
-			return nil, err
-		}
+		err = h.guard.check(reflect.ValueOf(&v).Elem())
 	}
-	data, err = h.codec.Marshal(&v)
+	if err == nil {
+		data, err = marshal(h.codec, &v)
+	}
+	if err != nil {
+		return nil, failure[V]("encode", h.blame(reflect.ValueOf(&v).Elem(), err))
+	}
+	return data, nil
+}
+
+func marshal[V any](c codec.Codec, v *V) (data []byte, err error) {
+	defer recoverInto(&err)
+	data, err = c.Marshal(v)
 	if err == nil && len(data) > MaxSize {
 		return nil, codec.ErrTooLarge
 	}
@@ -119,34 +124,54 @@ func (h *Handler[V]) Encode(v V) (data []byte, err error) {
 }
 
 // Decode returns a new value, or the zero value and an error, also after a panic.
-// The caller must have verified data's checksum: codecs trust the lengths in it.
-func (h *Handler[V]) Decode(e Encoded) (_ V, err error) {
-	defer func() { err = failure[V]("decode", err, recover()) }()
-	var v, zero V
-	if len(e.Payload) > MaxSize {
-		return zero, codec.ErrTooLarge
+// The caller must have verified a checksum of both parts: codecs trust the lengths in a payload.
+func (h *Handler[V]) Decode(e Encoded) (V, error) {
+	v, err := h.unmarshal(e.Payload)
+	if err == nil && len(e.Annex) > 0 {
+		err = h.applyAnnex(v, e.Annex)
 	}
-	if err := h.codec.Unmarshal(e.Payload, &v); err != nil {
-		return zero, err
+	if err != nil {
+		var zero V
+		return zero, failure[V]("decode", err)
 	}
-	return v, nil
+	return *v, nil
 }
 
-// failure describes a step that ended in an error or a panic, and is nil otherwise.
-func failure[V any](step string, err error, panicked any) error {
-	switch {
-	case panicked != nil:
-		return fmt.Errorf("%s %s: panic: %v", step, reflect.TypeFor[V](), panicked)
-	case err != nil:
-		return fmt.Errorf("%s %s: %w", step, reflect.TypeFor[V](), err)
+func (h *Handler[V]) unmarshal(payload []byte) (_ *V, err error) {
+	defer recoverInto(&err)
+	if len(payload) > MaxSize {
+		return nil, codec.ErrTooLarge
 	}
-	return nil
+	v := new(V)
+	return v, h.codec.Unmarshal(payload, v)
 }
+
+func (h *Handler[V]) applyAnnex(v *V, annex []byte) (err error) {
+	defer recoverInto(&err)
+	columns, err := decodeAnnex(annex)
+	if err != nil {
+		return err
+	}
+	return h.model.mend(h.root, reflect.ValueOf(v).Elem(), columns)
+}
+
+// recoverInto, when deferred, turns a panic into an error.
+func recoverInto(err *error) {
+	if panicked := recover(); panicked != nil {
+		*err = fmt.Errorf("panic: %v", panicked)
+	}
+}
+
+func failure[V any](step string, err error) error {
+	return fmt.Errorf("%s %s: %w", step, reflect.TypeFor[V](), err)
+}
+
+type unwrapper interface{ Unwrap() codec.Codec }
 
 // innermost looks through compression to the codec that deals with types.
 func innermost(c codec.Codec) codec.Codec {
 	for {
-		wrapper, ok := c.(interface{ Unwrap() codec.Codec })
+		wrapper, ok := c.(unwrapper)
 		if !ok {
 			return c
 		}
