@@ -36,6 +36,7 @@ type Cache[K comparable, V any] struct {
 	source   func() *derive.Source[K, V]
 	tasks    *tasks.Group
 	answers  answerCounts
+	carrier
 }
 
 // Name returns Config.Name.

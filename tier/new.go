@@ -27,7 +27,7 @@ func build[K comparable, V any](client *Client, cfg Config[K, V], assemble func(
 	if client == nil {
 		return nil, errors.New("tier: the Client is nil: get one from Open")
 	}
-	c := &Cache[K, V]{cfg: cfg, client: client, clock: client.clock, normalize: cfg.Normalize, tasks: tasks.NewGroup()}
+	c := &Cache[K, V]{cfg: cfg, client: client, clock: client.clock, normalize: cfg.Normalize, tasks: tasks.NewGroup(), carrier: cfg.traits(client)}
 	if err := client.tasks.Do(func() error { return assemble(c) }); err != nil {
 		return nil, fmt.Errorf("tier: cache %q: %w", cfg.Name, err)
 	}

@@ -42,7 +42,8 @@ type Options struct {
 // Follow invalidates the rows that the database changes, until ctx ends; it then hands over and
 // returns nil. Every instance may run it. Of those with the same Prefix, Addr and rules, one is
 // active, and another resumes from its position in Redis. Without a usable position, as on the
-// first run, it clears the caches of the feed's tables and follows from the end of the log.
+// first run, it clears the caches of the feed's tables, except those with NoLoader, and follows from
+// the end of the log.
 //
 // A row is invalidated once readers can see its commit. MySQL tells that only with gtid_mode=ON;
 // without it, each row is invalidated at once and again a second or more later.

@@ -11,6 +11,7 @@ import (
 	"github.com/go-mysql-org/go-mysql/mysql"
 	"github.com/go-mysql-org/go-mysql/replication"
 
+	"github.com/tiercache/tiercache/invalidation/internal/change"
 	"github.com/tiercache/tiercache/invalidation/internal/follow"
 )
 
@@ -37,7 +38,7 @@ func (d *database) Follow(ctx context.Context, term *follow.Term[position]) erro
 		err = d.withServer(ctx, func(s server) error { return d.tail(ctx, s, term, from) })
 	}
 	if errors.Is(err, errPositionLost) && ctx.Err() == nil {
-		d.Logger.WarnContext(ctx, "tiercache: binlog follower starts from the end of the log and clears its caches", "reason", err)
+		d.Logger.WarnContext(ctx, "tiercache: binlog follower starts from the end of the log and clears its caches that have a loader", "reason", err)
 		err = d.withServer(ctx, func(s server) error { return d.tail(ctx, s, term, position{}) })
 	}
 	return err
@@ -59,7 +60,7 @@ func (d *database) tail(ctx context.Context, s server, term *follow.Term[positio
 		if from, unfinished, err = s.startAt(status.end); err != nil {
 			return err
 		}
-		queue.Add(unfinished).ClearTables()
+		queue.Add(unfinished).DoubtTables(change.Gap)
 	}
 	events, hangUp, err := d.openLog(ctx, s.flavor(), from)
 	defer hangUp()

@@ -108,10 +108,10 @@ func (r *reader) read(event *replication.BinlogEvent) error {
 			}
 		}
 	case *replication.ExecuteLoadQueryEvent: // LOAD DATA as a statement, whose text the library drops
-		r.queue.Batch().ClearTables()
+		r.queue.Batch().DoubtTables(change.Unlogged)
 	default:
 		if header.EventType == replication.INCIDENT_EVENT { // the server failed to log something
-			r.queue.Batch().ClearTables()
+			r.queue.Batch().DoubtTables(change.Unlogged)
 		}
 		if header.EventType == replication.XA_PREPARE_LOG_EVENT {
 			r.commit(header)
@@ -170,10 +170,10 @@ func (r *reader) xa(command string) {
 		}
 		touched, known := r.prepared[id]
 		if !known {
-			r.queue.Batch().ClearTables()
+			r.queue.Batch().DoubtTables(change.Prepared)
 		}
 		for table := range touched {
-			r.queue.Batch().ClearTable(table)
+			r.queue.Batch().DoubtTable(table, change.Prepared)
 		}
 		delete(r.prepared, id)
 	case "ROLLBACK":

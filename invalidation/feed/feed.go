@@ -22,6 +22,10 @@ const MaxMessageSize = message.MaxSize
 var ErrUnreadable = errors.New("feed: unreadable message")
 
 // Cache is what a feed needs of a cache. A *tier.Cache is one.
+//
+// A feed that cannot tell which keys have changed clears the cache. One with NoLoader it keeps, and logs
+// a warning; only a plain message or a TRUNCATE of the rule's table clears that. It knows such a cache
+// as a *tier.Cache, or as a type that embeds one. Any other type counts as having a loader.
 type Cache[K comparable] interface {
 	// Name is how plain messages refer to the cache.
 	Name() string
@@ -73,7 +77,8 @@ func New(rules ...Rule) (*Feed, error) {
 //
 // After nil, acknowledge the messages. After [ErrUnreadable], acknowledge them too and report the
 // error, which is about the first such message: all that could be read has been applied, and a row
-// whose key could not has cleared its cache. After any other error, such as tier.ErrDeferred, try again.
+// whose key could not has cleared its cache, unless that has NoLoader. After any other error, such as
+// tier.ErrDeferred, try again.
 func (f *Feed) Apply(ctx context.Context, messages ...[]byte) error {
 	rules := (*change.Rules)(f)
 	if !rules.Valid() {

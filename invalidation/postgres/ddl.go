@@ -45,7 +45,7 @@ func (r *reader) watchCatalog(ctx context.Context) error {
 	}
 
 	var shapes []tableShape
-	r.tables = map[uint32][]change.Table{}
+	r.families, r.tables = c.families, map[uint32][]change.Table{}
 	for _, f := range c.families {
 		shapes = append(shapes, tableShape{f.table, c.shapeOf(f)})
 		for _, t := range f.members {
@@ -95,10 +95,14 @@ func (r *reader) clear(ctx context.Context, tables []change.Table) error {
 	if err != nil {
 		return err
 	}
+	why := change.Unlogged
+	if r.at.Tables == nil { // the slot is new
+		why = change.Gap
+	}
 	for _, after := range []transaction{{}, writing} {
 		batch := r.queue.Add(after)
 		for _, table := range tables {
-			batch.ClearTable(table)
+			batch.DoubtTable(table, why)
 		}
 	}
 	return nil

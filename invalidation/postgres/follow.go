@@ -10,6 +10,7 @@ import (
 
 	"github.com/jackc/pglogrepl"
 
+	"github.com/tiercache/tiercache/invalidation/internal/change"
 	"github.com/tiercache/tiercache/invalidation/internal/follow"
 	"github.com/tiercache/tiercache/invalidation/internal/retry"
 )
@@ -37,7 +38,7 @@ var errPositionLost = errors.New("position lost")
 func (d *database) Follow(ctx context.Context, term *follow.Term[position]) error {
 	err := d.withServer(ctx, func(s server) error { return s.tail(ctx, term, resume) })
 	if errors.Is(err, errPositionLost) && ctx.Err() == nil {
-		d.Logger.WarnContext(ctx, "tiercache: postgres follower makes a new slot and clears its caches", "slot", d.slot, "reason", err)
+		d.Logger.WarnContext(ctx, "tiercache: postgres follower makes a new slot and clears its caches that have a loader", "slot", d.slot, "reason", err)
 		err = d.withServer(ctx, func(s server) error { return s.tail(ctx, term, startAnew) })
 	}
 	return err
@@ -85,8 +86,8 @@ func (s server) tail(ctx context.Context, term *follow.Term[position], how begin
 		if err != nil {
 			return err
 		}
-		r.at = position{Origin: here, LSN: here.SlotMade} // with no shapes, so each table's caches are cleared
-		r.queue.Add(transaction{}).ClearTables()          // also those of a table that is gone
+		r.at = position{Origin: here, LSN: here.SlotMade}  // with no shapes, so each table's caches are cleared
+		r.queue.Add(transaction{}).DoubtTables(change.Gap) // also those of a table that is gone
 	}
 	return r.run(ctx)
 }
@@ -103,7 +104,7 @@ func (d *database) clearIfSlow(ctx context.Context, term *follow.Term[position])
 		}
 		d.Logger.WarnContext(ctx, "tiercache: postgres follower's new slot waits for open transactions, and no change is invalidated until they end",
 			"slot", d.slot, "remedy", "end the oldest that has a backend_xid in pg_stat_activity, or is in pg_prepared_xacts")
-		term.ClearTables(ctx)
+		term.DoubtTables(ctx)
 	})
 	return func() {
 		cancel()

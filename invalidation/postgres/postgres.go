@@ -48,7 +48,7 @@ type Options struct {
 // ends; it then hands over and returns nil. Every instance may run it. Of those with the same Prefix,
 // host, database and rules, one is active, and another resumes from its position in Redis. Without a
 // usable position, as on the first run or after a failover, it makes a new replication slot and clears
-// the caches of the feed's tables.
+// the caches of the feed's tables, except those with NoLoader.
 //
 // The slot keeps the server's log for as long as nobody follows it. Call [Remove] when a feed is
 // retired or its rules have changed.

@@ -2,6 +2,7 @@ package postgres
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/jackc/pglogrepl"
@@ -23,6 +24,7 @@ type reader struct {
 
 	relations map[uint32]relation       // as the log last described them, by oid
 	tables    map[uint32][]change.Table // the rules' tables that a relation's rows belong to
+	families  []family
 	types     map[uint32]baseType
 
 	inspectAt, slotsAt time.Time
@@ -70,11 +72,7 @@ func (r *reader) Read(ctx context.Context, e event) error {
 	case *pglogrepl.DeleteMessage:
 		r.row(m.RelationID, r.relations[m.RelationID].identity(m.OldTuple))
 	case *pglogrepl.TruncateMessage:
-		for _, oid := range m.RelationIDs {
-			for _, table := range r.tables[oid] {
-				r.queue.Batch().ClearTable(table)
-			}
-		}
+		r.truncate(m.RelationIDs)
 	case nil: // moves the slot on while only other tables change
 		if !r.inTransaction {
 			r.reach(e.sent)
@@ -96,6 +94,20 @@ func (r *reader) row(oid uint32, images ...change.Image) {
 	}
 }
 
+func (r *reader) truncate(oids []uint32) {
+	among := func(t table) bool { return slices.Contains(oids, t.OID) }
+	spared := func(t table) bool { return !t.Partitioned && !among(t) }
+	for _, f := range r.families {
+		switch root := f.members[0]; {
+		case !slices.ContainsFunc(f.members, among):
+		case root.Partitioned && among(root), !slices.ContainsFunc(f.members, spared):
+			r.queue.Batch().Truncate(f.table)
+		default:
+			r.queue.Batch().DoubtTable(f.table, change.Partial)
+		}
+	}
+}
+
 // describe takes note of a relation's columns, which come before its first row and after each change.
 func (r *reader) describe(ctx context.Context, m *pglogrepl.RelationMessage) (err error) {
 	if r.relations[m.RelationID], err = r.newRelation(ctx, m); err != nil || r.tables[m.RelationID] != nil {
@@ -105,7 +117,7 @@ func (r *reader) describe(ctx context.Context, m *pglogrepl.RelationMessage) (er
 	// left to watchCatalog.
 	found, err := queryOne[struct{ Exists bool }](ctx, r.server, "SELECT true FROM pg_class WHERE oid = $1", m.RelationID)
 	if err == nil && !found.Exists {
-		r.queue.Batch().ClearTables()
+		r.queue.Batch().DoubtTables(change.Unnamed)
 	}
 	return err
 }

@@ -2,7 +2,6 @@ package stream
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -43,13 +42,13 @@ func (c *consumer) apply(ctx context.Context, entries []redis.XMessage) error {
 		}
 	}
 	if c.gap != "" {
-		batch.ClearAll()
+		batch.DoubtAll(change.Gap)
 	}
 	if err := batch.Apply(ctx); err != nil {
 		return err
 	}
 	if c.gap != "" {
-		c.Logger.WarnContext(ctx, "tiercache: cleared the feed's caches, because messages may be missing", "reason", c.gap)
+		c.Logger.WarnContext(ctx, "tiercache: cleared the feed's caches that have a loader, because messages may be missing", "reason", c.gap)
 		c.gap = ""
 	}
 	if done = append(done, c.setAside(ctx, rejects)...); len(done) == 0 {
@@ -102,7 +101,7 @@ func (c *consumer) setAside(ctx context.Context, rejects []reject) (stored []str
 		}
 	}
 	// The batch has warned of the rows whose key it could not read.
-	news := slices.IndexFunc(rejects, func(r reject) bool { return err != nil || !errors.Is(r.reason, change.ErrCleared) })
+	news := slices.IndexFunc(rejects, func(r reject) bool { return err != nil || !change.IsUnreadKey(r.reason) })
 	if now := time.Now(); news >= 0 && now.After(c.warnAt) {
 		c.warnAt = now.Add(time.Minute)
 		log := c.Logger.With("id", rejects[news].id, "reason", rejects[news].reason, "set_aside", c.SetAside)

@@ -75,8 +75,8 @@ func (c *consumer) step(ctx context.Context) error {
 // clearAhead comes before a command that removes the evidence of lost messages, since c.gap ends with
 // the process. The clear for c.gap still follows, for what is lost between the two.
 func (c *consumer) clearAhead(ctx context.Context) error {
-	batch := c.monitor.NewBatch(nil)
-	batch.ClearAll()
+	batch := c.monitor.NewBatch(c.Logger)
+	batch.DoubtAll(change.Gap)
 	return batch.Apply(ctx)
 }
 

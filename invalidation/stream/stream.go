@@ -28,8 +28,8 @@ type Options struct {
 	// something reads the stream without a group. Default false: the producer trims.
 	Trim bool
 	// Group is the consumer group, which is created if need be and starts at the oldest entry.
-	// That clears the feed's caches, since the stream may have been lost with messages in it.
-	// All its members must have the same rules. Default "tier".
+	// That clears the feed's caches that have a loader, since the stream may have been lost with
+	// messages in it. All its members must have the same rules. Default "tier".
 	Group string
 	// ClaimAfter is how long a message stays with a consumer that does not acknowledge it, before
 	// another takes it. Default 5 s.

@@ -15,9 +15,6 @@ import (
 // Image is a row before or after a change. It gives the value of a column, named in lower case.
 type Image func(name string) (column.Value, error)
 
-// ErrCleared marks a row whose key could not be read, so that its whole cache is cleared.
-var ErrCleared = errors.New("the whole cache is cleared")
-
 // Batch gathers invalidations, so that they share calls. It is not safe for concurrent use.
 type Batch struct {
 	*Rules
@@ -30,7 +27,7 @@ type Batch struct {
 }
 
 // NewBatch returns an empty batch. The logger, if not nil, hears once of each rule that cannot
-// read a key.
+// read a key. It also hears of doubts about a NoLoader cache, as that cache's own does otherwise.
 func (m *Monitor) NewBatch(logger *slog.Logger) *Batch {
 	return &Batch{Rules: m.rules, monitor: m, logger: logger, pending: make([]pending, len(m.rules.steps))}
 }
@@ -42,13 +39,22 @@ func (b *Batch) at(step int) pending {
 	return b.pending[step]
 }
 
-// Row adds the keys in the images of one changed row. A rule that cannot read its key clears its
-// cache, and the error, which is about the first such rule, is ErrCleared.
-func (b *Batch) Row(t Table, images ...Image) (err error) {
+// Row adds the keys in the images of one changed row. A rule that cannot read its key is in doubt, and
+// the error is about the first such rule.
+func (b *Batch) Row(t Table, images ...Image) error { return b.row(t, false, images) }
+
+// SnapshotRow is Row for one that was only read, and so may not have changed.
+func (b *Batch) SnapshotRow(t Table, images ...Image) error { return b.row(t, true, images) }
+
+func (b *Batch) row(t Table, snapshot bool, images []Image) (err error) {
 	counted := false
 	for r := range b.covering(t) {
 		if !counted {
 			b.rows, counted = b.rows+1, true
+		}
+		if snapshot && r.target.traits().NoLoader { // key by key, it would clear the cache
+			b.doubt(r.step, Snapshots, "table", r.table.String())
+			continue
 		}
 		for _, image := range images {
 			if reason := b.add(r, image); reason != nil {
@@ -77,41 +83,14 @@ func (b *Batch) add(r *Rule, image Image) error {
 	return nil
 }
 
-func (b *Batch) giveUp(r *Rule, reason error) error {
-	b.at(r.step).addAll()
-	if b.logger != nil && b.monitor.firstFailureOf(r) {
-		b.logger.Warn("tiercache: feed clears a whole cache for each row whose key it cannot read (logged once)",
-			"cache", r.target.name(), "table", r.table.String(), "reason", reason)
-	}
-	return fmt.Errorf("cache %q, table %s, %w (%w)", r.target.name(), r.table, reason, ErrCleared)
-}
-
-// ClearTable clears the caches of t.
-func (b *Batch) ClearTable(t Table) {
+// Truncate clears the caches of t, whose every row is known to be gone. It alone, and a plain message,
+// clear a NoLoader cache.
+func (b *Batch) Truncate(t Table) {
 	for r := range b.covering(t) {
-		b.at(r.step).addAll()
-	}
-}
-
-// ClearTables clears the caches of every table.
-func (b *Batch) ClearTables() {
-	for _, r := range b.all {
-		b.at(r.step).addAll()
-	}
-}
-
-// ClearAll clears every cache, with or without a table.
-func (b *Batch) ClearAll() {
-	for step := range b.steps {
-		b.at(step).addAll()
-	}
-}
-
-// Widen replaces the keys by clears of their caches, which take no memory.
-func (b *Batch) Widen() {
-	for _, p := range b.pending {
-		if p != nil && p.size() > 0 {
-			p.addAll()
+		if r.table.Database != "" && t.Database == "" && t.Schema == "" { // it may be another database's
+			b.doubt(r.step, Unnamed, "table", r.table.String())
+		} else {
+			b.at(r.step).addAll()
 		}
 	}
 }

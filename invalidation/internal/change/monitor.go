@@ -37,6 +37,12 @@ type Monitor struct {
 	waitingSince time.Time // when the oldest change in hand was made; zero if there is none
 	lastLag      time.Duration
 	lastApplied  time.Time
+	warnedAt     map[warning]time.Time
+}
+
+type warning struct {
+	cache target
+	why   Doubt
 }
 
 type monitors struct {
@@ -54,7 +60,7 @@ func (s *Rules) Monitor(kind, origin string) *Monitor {
 			return m
 		}
 	}
-	m := &Monitor{rules: s, kind: kind, origin: origin}
+	m := &Monitor{rules: s, kind: kind, origin: origin, warnedAt: map[warning]time.Time{}}
 	s.monitors.list = append(s.monitors.list, m)
 	return m
 }
@@ -133,4 +139,15 @@ func (m *Monitor) lag() (lag time.Duration) {
 func (m *Monitor) firstFailureOf(r *Rule) bool {
 	_, failedBefore := m.failedRules.LoadOrStore(r, true)
 	return !failedBefore
+}
+
+func (m *Monitor) warningDue(cache target, why Doubt) bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	w := warning{cache, why}
+	due := time.Since(m.warnedAt[w]) >= warnEvery
+	if due {
+		m.warnedAt[w] = time.Now()
+	}
+	return due
 }

@@ -12,6 +12,7 @@ import (
 	"strings"
 
 	"github.com/tiercache/tiercache/internal/keys"
+	"github.com/tiercache/tiercache/internal/traits"
 )
 
 // Cache is what a rule needs of a cache.
@@ -49,7 +50,7 @@ func CacheRule[K comparable](cache Cache[K]) Rule {
 	if err != nil {
 		return Rule{err: err}
 	}
-	return Rule{target: &typed[K]{cache, keyReader[K]{form, strings.Split(form.Describe(), ",")}}}
+	return Rule{target: &typed[K]{cache, traits.Of(cache), keyReader[K]{form, strings.Split(form.Describe(), ",")}}}
 }
 
 // TableRule returns a rule for table, whose columns make up the key of cache.

@@ -18,22 +18,27 @@ const (
 	Reorders
 )
 
-// Statement clears the caches of the tables on which sql, run in database, has one of the effects.
-// Where the text leaves doubt, it clears.
+// Statement puts in doubt the tables on which sql, run in database, may have one of the effects.
 func (b *Batch) Statement(database, sql string, effects Effect) {
-	for all := words(sql); len(all) > 0; {
+	all := words(sql)
+	// Only at the start: what follows a ';' may be the inside of a string, under another sql_mode.
+	if table, ok := truncated(all); ok && effects&Replaces != 0 {
+		b.Truncate(table.table(database))
+		_, all = cut(all, ";")
+	}
+	for len(all) > 0 {
 		var statement []word
 		statement, all = cut(all, ";")
 		effect, names := classify(statement)
 		if effect&effects != 0 {
 			for _, w := range names {
-				b.ClearTable(Table{Database: cmp.Or(w.qualifier, database), Name: w.text})
+				b.DoubtTable(w.table(database), Unlogged)
 			}
 		}
 		if dropped := droppedDatabase(statement); dropped != "" {
 			for _, r := range b.all {
 				if r.Covers(Table{Database: dropped}) {
-					b.at(r.step).addAll()
+					b.doubt(r.step, Unlogged, "table", r.table.String())
 				}
 			}
 		}
@@ -41,6 +46,28 @@ func (b *Batch) Statement(database, sql string, effects Effect) {
 			return // the statements in its body have not run
 		}
 	}
+}
+
+func (w word) table(database string) Table {
+	return Table{Database: cmp.Or(w.qualifier, database), Name: w.text}
+}
+
+// truncated returns the table of a TRUNCATE that names one.
+func truncated(all []word) (table word, ok bool) {
+	s, _ := cut(all, ";")
+	if begins(s, "set", "statement") {
+		_, s = cut(s, "for")
+	}
+	if !begins(s, "truncate") || slices.ContainsFunc(s, func(w word) bool { return w.is(",", "only", "partition") }) {
+		return word{}, false
+	}
+	if s = s[1:]; begins(s, "table") {
+		s = s[1:]
+	}
+	if len(s) == 0 {
+		return word{}, false
+	}
+	return s[0], true
 }
 
 // classify returns what a statement does, and the words that may name the tables it does it to.

@@ -7,6 +7,7 @@ import (
 	"reflect"
 	"slices"
 
+	"github.com/tiercache/tiercache/internal/traits"
 	"github.com/tiercache/tiercache/invalidation/internal/column"
 )
 
@@ -14,6 +15,7 @@ import (
 type target interface {
 	name() string
 	parts() []string
+	traits() traits.Traits
 	same(other target) bool
 	newPending() pending
 }
@@ -31,11 +33,13 @@ type pending interface {
 
 type typed[K comparable] struct {
 	cache Cache[K]
+	kind  traits.Traits
 	keyReader[K]
 }
 
-func (t *typed[K]) name() string    { return t.cache.Name() }
-func (t *typed[K]) parts() []string { return t.leaves }
+func (t *typed[K]) name() string          { return t.cache.Name() }
+func (t *typed[K]) traits() traits.Traits { return t.kind }
+func (t *typed[K]) parts() []string       { return t.leaves }
 
 func (t *typed[K]) same(other target) bool {
 	o, ok := other.(*typed[K])

@@ -5,10 +5,13 @@ import (
 	"context"
 	"slices"
 	"sync"
+
+	"github.com/tiercache/tiercache/internal/traits"
 )
 
 // Recorder is a cache that notes what it is asked to invalidate.
 type Recorder[K comparable] struct {
+	traits.Carrier
 	name string
 
 	mu                      sync.Mutex
@@ -19,6 +22,11 @@ type Recorder[K comparable] struct {
 
 // NewRecorder returns a cache that works.
 func NewRecorder[K comparable](name string) *Recorder[K] { return &Recorder[K]{name: name} }
+
+// NewNoLoader returns one that a feed takes for a NoLoader cache.
+func NewNoLoader[K comparable](name string) *Recorder[K] {
+	return &Recorder[K]{name: name, Carrier: traits.Carry(traits.Traits{NoLoader: true, Log: Logger()})}
+}
 
 // Name returns the cache's name.
 func (r *Recorder[K]) Name() string { return r.name }

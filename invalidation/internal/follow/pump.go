@@ -14,7 +14,7 @@ const (
 	batchTime = 50 * time.Millisecond
 	batchKeys = 5000
 	// maxHeld keys may wait for their transactions. Past that, reading stops. As many may wait to be
-	// repeated; past that, they become a clear.
+	// repeated; past that, they become a clear. A NoLoader cache's never do, and count with the first.
 	maxHeld = 100_000
 	// A hidden transaction is looked for again after firstLook, and then less and less often.
 	firstLook, lastLook = time.Millisecond, 50 * time.Millisecond

@@ -37,7 +37,7 @@ type Queue[T, P any] struct {
 	transaction T // being read
 	madeAt      time.Time
 	open        *change.Batch // takes its changes
-	held, fresh int           // keys in pieces: hidden at the last flush, and added since but for open's
+	held, fresh int           // keys in pieces: that only time removes, at the last flush; and added since but for open's
 }
 
 // piece is a transaction's invalidations, or a part of a long one's.
@@ -77,7 +77,7 @@ func (q *Queue[T, P]) Add(transaction T) *change.Batch {
 
 // Row adds a changed row of the transaction being read.
 func (q *Queue[T, P]) Row(table change.Table, images ...change.Image) {
-	if q.Batch().Row(table, images...) != nil { // the batch has cleared and warned
+	if q.Batch().Row(table, images...) != nil { // the batch has dealt with it, and warned
 		q.term.monitor.Unreadable()
 	}
 }
@@ -168,7 +168,8 @@ func (q *Queue[T, P]) take(due *change.Batch, visibility func(T) Visibility) (re
 		if p.repeatAt.IsZero() {
 			q.held += p.batch.Len()
 		} else {
-			repeats += p.batch.Len()
+			irreducible := p.batch.Irreducible()
+			q.held, repeats = q.held+irreducible, repeats+p.batch.Len()-irreducible
 		}
 	}
 	if repeats >= maxHeld {

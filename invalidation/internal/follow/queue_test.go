@@ -72,11 +72,13 @@ func (s *script) after(d time.Duration) int {
 	return *s.term.applied.Load()
 }
 
-func pumping(spec func(*script)) func() {
+func pumping(spec func(*script)) func() { return pumpingInto(feedtest.NewRecorder[int], spec) }
+
+func pumpingInto(newSource func(string) *feedtest.Recorder[int], spec func(*script)) func() {
 	return func() {
 		synctest.Test(suite, func(t *testing.T) {
 			defer GinkgoRecover()
-			s := &script{source: feedtest.NewRecorder[int]("source"), built: feedtest.NewRecorder[int]("built"), commits: make(chan [2]int)}
+			s := &script{source: newSource("source"), built: feedtest.NewRecorder[int]("built"), commits: make(chan [2]int)}
 			rules := feedtest.Must(change.NewRules([]change.Rule{
 				change.TableRule[int](s.source, "players", []string{"id"}), change.TableRule[int](s.built, "players", []string{"id"}),
 			}))
@@ -153,6 +155,29 @@ var _ = Describe("The queue", func() {
 		Expect(s.source.Clears()).To(Equal(1))
 		Expect(s.after(time.Second)).To(Equal(maxHeld))
 		Expect(s.source.Clears()).To(Equal(2))
+	}))
+
+	It("repeats a NoLoader cache's keys while the cache beside it is cleared in their place", pumpingInto(feedtest.NewNoLoader[int], func(s *script) {
+		s.commit(10, maxHeld/2, Unknown)
+		s.after(time.Second)
+		s.commit(maxHeld, maxHeld/2, Unknown)
+		s.after(time.Second)
+		s.source.Reset()
+		Expect(s.after(10 * time.Second)).To(Equal(maxHeld))
+		Expect(s.built.Clears()).To(Equal(1))
+		Expect(s.source.Clears()).To(BeZero())
+		Expect(len(s.source.Keys())).To(Equal(maxHeld))
+	}))
+
+	It("stops reading while too many of a NoLoader cache's keys wait to be repeated", pumpingInto(feedtest.NewNoLoader[int], func(s *script) {
+		s.commit(10, maxHeld, Unknown)
+		s.after(time.Second)
+		s.source.Reset()
+		s.commit(1, 1, Visible)
+		s.after(8 * time.Second)
+		Expect(s.source.Deletes()).To(BeZero())
+		Expect(s.after(2 * time.Second)).To(Equal(1))
+		Expect(len(s.source.Keys())).To(Equal(maxHeld + 1))
 	}))
 
 	It("does not count as following while the log, which has heartbeats, is silent", pumping(func(s *script) {

@@ -12,6 +12,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/tiercache/tiercache/invalidation/internal/change"
 	"github.com/tiercache/tiercache/invalidation/internal/retry"
 )
 
@@ -39,10 +40,10 @@ type Term[P any] struct {
 // Saved returns the position that Redis holds, or the zero one. All before it has been invalidated.
 func (t *Term[P]) Saved() P { return *t.saved.Load() }
 
-// ClearTables clears the caches of every table, and tries until that works or ctx ends.
-func (t *Term[P]) ClearTables(ctx context.Context) {
-	batch := t.monitor.NewBatch(nil)
-	batch.ClearTables()
+// DoubtTables clears what a gap in the log may have left old, and tries until that works or ctx ends.
+func (t *Term[P]) DoubtTables(ctx context.Context) {
+	batch := t.monitor.NewBatch(t.Logger)
+	batch.DoubtTables(change.Gap)
 	for err := batch.Apply(ctx); err != nil && retry.Sleep(ctx, retry.Pause); err = batch.Apply(ctx) {
 		t.following.Failed(ctx, err)
 	}

@@ -38,18 +38,21 @@ func readCanal(b *change.Batch, data []byte) error {
 	switch kind := strings.ToUpper(strings.TrimSpace(m.Type)); {
 	case kind == "INSERT" || kind == "UPDATE" || kind == "DELETE" || kind == "INIT": // INIT is a row of a first full copy
 		if table.Name != "" && len(m.Data) > 0 {
-			return m.rows(b, table)
+			return m.rows(b, table, kind == "INIT")
 		}
 		if m.SQL == "" && (table.Name == "" || b.Watches(table)) {
 			return fmt.Errorf(`a Canal %s needs "table" and "data"`, kind)
 		}
 		b.Statement(m.Database, m.SQL, change.Writes) // a session that logged statements
-		b.ClearTable(table)
-	case kind == "TRUNCATE" || kind == "ERASE" || kind == "RENAME":
+		b.DoubtTable(table, change.Unlogged)
+	case kind == "TRUNCATE":
 		b.Statement(m.Database, m.SQL, change.Replaces)
-		b.ClearTable(table)
+		b.Truncate(table)
+	case kind == "ERASE" || kind == "RENAME":
+		b.Statement(m.Database, m.SQL, change.Replaces)
+		b.DoubtTable(table, change.Unlogged)
 	case kind == "XACOMMIT": // names no table; its rows came at the prepare, and may be cached again
-		b.ClearTables()
+		b.DoubtTables(change.Prepared)
 	case kind == "XAROLLBACK":
 	case m.IsDDL || kind == "QUERY": // DML under QUERY only annotates the rows that follow
 		b.Statement(m.Database, m.SQL, change.Replaces)
@@ -59,13 +62,17 @@ func readCanal(b *change.Batch, data []byte) error {
 	return nil
 }
 
-func (m *canal) rows(b *change.Batch, table change.Table) (err error) {
+func (m *canal) rows(b *change.Batch, table change.Table, snapshot bool) (err error) {
+	add := b.Row
+	if snapshot {
+		add = b.SnapshotRow
+	}
 	for i, row := range m.Data {
 		images := []change.Image{m.image(row)}
 		if i < len(m.Old) {
 			images = append(images, m.image(m.Old[i], row)) // old holds only what changed
 		}
-		err = cmp.Or(err, b.Row(table, images...))
+		err = cmp.Or(err, add(table, images...))
 	}
 	return err
 }

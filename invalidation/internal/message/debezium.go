@@ -55,23 +55,20 @@ func readDebezium(b *change.Batch, data []byte, rawSchema json.RawMessage) error
 	case !b.Watches(table):
 		return nil
 	case op == "t":
-		b.ClearTable(table)
+		b.Truncate(table)
 		return nil
 	case op != "c" && op != "u" && op != "d" && op != "r":
 		return fmt.Errorf("unknown Debezium op %.40q: want c, u, d, r or t", m.Op)
 	case m.Before == nil && m.After == nil:
-		b.ClearTable(table)
+		b.DoubtTable(table, change.Unnamed)
 		return errors.New(`a Debezium event needs "before" or "after": have the database log the row's key`)
 	}
 	var schema connectSchema
 	if rawSchema != nil {
 		if err := decode(rawSchema, &schema); err != nil {
-			b.ClearTable(table)
+			b.DoubtTable(table, change.Unnamed)
 			return fmt.Errorf("schema: %w", err)
 		}
-	}
-	if op != "r" { // a snapshot's rows are as old as the snapshot, and none is late
-		b.MadeAt(m.Source.Made.Time)
 	}
 	var images []change.Image
 	if m.Before != nil {
@@ -80,6 +77,10 @@ func readDebezium(b *change.Batch, data []byte, rawSchema json.RawMessage) error
 	if m.After != nil {
 		images = append(images, m.image(schema.field("after"), m.After, m.Before))
 	}
+	if op == "r" { // its rows are as old as the snapshot, and none is late
+		return b.SnapshotRow(table, images...)
+	}
+	b.MadeAt(m.Source.Made.Time)
 	return b.Row(table, images...)
 }
 
