@@ -13,7 +13,7 @@ import (
 )
 
 var _ = Describe("The manual", func() {
-	pages := func() []string { return append(must(filepath.Glob("docs/*.md")), "README.md") }
+	pages := func() []string { return append(must(filepath.Glob("docs/*.md")), "README.md", "CHANGELOG.md") }
 	read := func(path string) string { return string(must(os.ReadFile(path))) }
 	unspaced := func(code string) string { return strings.Join(strings.Fields(code), " ") }
 

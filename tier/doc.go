@@ -11,9 +11,10 @@
 // One loader call serves every caller of a key on every instance. A loader returns [ErrNotFound] for a
 // missing row, and that is cached too; other errors are not. Each caller gets its own copy of the value.
 //
-// Three settings give a value's life. An instance asks Redis again after L1TTL. From the age of
-// RefreshAfter the value is stale: it is served at once, while one instance reloads it. Past L2TTL it is
-// never served. RefreshAfter defaults to L1TTL, so raise it if every write invalidates.
+// A Name and a loader are a whole Config. Three settings give a value's life.
+// An instance asks Redis again after L1TTL. From the age of RefreshAfter the value is stale: it is served at
+// once, while one instance reloads it. Past L2TTL it is never served.
+// RefreshAfter defaults to L1TTL, so raise it if every write invalidates.
 //
 // [Cache.GetMany] reads a batch, and [Cache.GetOrLoad] brings its own loader. [Cache.TryGet] and
 // [Cache.Pin] serve a loop that must not wait. [Cache.Watch] yields each new value of a key.

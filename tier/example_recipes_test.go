@@ -403,7 +403,7 @@ func Example_loginSessions() {
 		panic(err)
 	}
 	if err := sessions.Set(ctx, token, Session{Player: 7}); err != nil {
-		panic(err) // ErrDeferred too: the session was not stored
+		panic(err) // the login has failed
 	}
 	fmt.Println(sessions.Get(ctx, token))
 	fmt.Println(sessions.Delete(ctx, token))

@@ -20,11 +20,11 @@ import (
 func (b *redis[K, V]) withoutReading(j *job[K, V], a *attempt[K, V], cause error, mayReread bool) outcome[K, V] {
 	old, now, key := b.f.Table.Copy(a.Key), clock.Now(), b.key(a)
 	v := validity.Void
-	if old != nil && now < old.ExpiresAt && !j.strict && !j.needsRedis && !a.locked && !b.f.Fleet.Strong && !b.leftUnchecked(old, key) {
+	if old != nil && now < old.ExpiresAt && !j.strict && !j.needsRedis && !a.locked && !b.f.Fleet.Strong {
 		v = b.f.Table.Validity(old)
 	}
 	down := !b.store.Reaches(key)
-	if down && v != validity.Void {
+	if down && v != validity.Void && !b.leftUnchecked(old, key) {
 		if until := b.graceEnd(a, key); now < min(until, old.StaleAt) && b.f.accepts(j, old, now) {
 			return serveUnconfirmed(a.Key, old, until, now)
 		}

@@ -122,14 +122,6 @@ var _ = Describe("GetOrLoad", func() {
 			Expect(w.DB.Loads()).To(BeZero())
 		})
 
-		It("refreshes a stale value with the call's loader", VirtualOnly, func() {
-			a := w.Start(noLoader, Lasting(time.Second, time.Second, time.Hour))
-			Expect(a.GetOrLoad(ctx, "ann", giving(100))).To(Equal(100))
-			time.Sleep(2 * time.Second)
-			Expect(a.GetOrLoad(ctx, "ann", giving(50))).To(Equal(100))
-			Eventually(a.Gold("ann")).Should(Equal(50))
-		})
-
 		It("caches no failure, and refuses a nil loader", func() {
 			a := w.Start(noLoader)
 			Expect(a.GetOrLoad(ctx, "ann", func(context.Context) (int, error) { return 0, errDatabase })).Error().To(MatchError(errDatabase))

@@ -130,7 +130,7 @@ var _ = Describe("A deferred invalidation", func() {
 	OnTopology(testenv.Standalone, func(w *World) {
 		BeforeEach(func() { w.DB.Set("ann", 100) })
 
-		It("of too many tags becomes one of every tagged entry", func() {
+		It("of too many tags reaches every tagged entry", func() {
 			a, b := w.StartForOutage(TaggedByID), w.Start(TaggedByID)
 			untagged := w.Wallets(b.Server, func(c *WalletConfig) { c.Name = "bank" })
 			Expect(untagged.Get(ctx, "ann")).To(Equal(100))
@@ -138,8 +138,8 @@ var _ = Describe("A deferred invalidation", func() {
 
 			a.LoseRedis()
 			w.DB.Set("ann", 50)
-			Expect(a.Client.DeleteTags(ctx, append(PlayerIDs(bound), "ann")...)).To(MatchError(tier.ErrDeferred))
-			Expect(a.Client.Stats().Deferred).To(Equal(1))
+			Expect(a.Client.DeleteTags(ctx, append(PlayerIDs(bound+10), "ann")...)).To(MatchError(tier.ErrDeferred))
+			Expect(a.Client.Stats().Deferred).To(Equal(bound + 1))
 
 			a.RegainRedis()
 			Eventually(b.Gold("ann")).Should(Equal(50))

@@ -75,10 +75,11 @@ var _ = Describe("A large value", func() {
 
 		It("is read anew if it has changed, though the message was lost", VirtualOnly, func() {
 			s := w.Open()
-			tables, writer := table(s, 1<<20, &loads), table(w.Open(), 1<<20, &loads)
+			tables, writer := table(s, 1<<20, &loads), table(w.Open(), 2<<20, &loads)
 			Expect(tables.Get(ctx, "items")).To(HaveLen(1 << 20))
 			s.Link.DropMessages(func(_, payload string) bool { return strings.Contains(payload, "items") })
-			Expect(writer.Set(ctx, "items", make([]byte, 2<<20))).To(Succeed())
+			Expect(writer.Delete(ctx, "items")).To(Succeed())
+			Expect(writer.Get(ctx, "items")).To(HaveLen(2 << 20))
 			time.Sleep(time.Second)
 			Expect(tables.Get(ctx, "items")).To(HaveLen(2 << 20))
 		})

@@ -10,12 +10,14 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strconv"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
 
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
+	"github.com/onsi/gomega/gbytes"
 	"github.com/onsi/gomega/types"
 
 	"github.com/tiercache/tiercache/internal/testenv"
@@ -23,7 +25,7 @@ import (
 	"github.com/tiercache/tiercache/tier"
 )
 
-const release = "5a4a1b8"
+const release = "ed130a6"
 
 var ctx = context.Background()
 
@@ -62,6 +64,7 @@ var _ = Describe("A fleet with an instance of the release", Ordered, RealOnly, L
 		program, database string
 		w                 *World
 		old               released
+		oldLog            *gbytes.Buffer
 		wallets, bank     *Instance
 	)
 	pay := func(gold int) {
@@ -79,7 +82,8 @@ var _ = Describe("A fleet with an instance of the release", Ordered, RealOnly, L
 		w, database = OwnWorld(testenv.Standalone), GinkgoT().TempDir()
 		pay(100)
 		cmd := exec.Command(program, w.Redis.Addrs[0], w.Prefix, database)
-		cmd.Stderr = GinkgoWriter
+		oldLog = gbytes.NewBuffer()
+		cmd.Stderr = io.MultiWriter(oldLog, GinkgoWriter)
 		old = released{Must(cmd.StdinPipe()), bufio.NewScanner(Must(cmd.StdoutPipe()))}
 		DeferCleanup(Must(testenv.Spawn(cmd)).Kill)
 		Eventually(old.ask).WithArguments("healthy").Should(Equal("true"))
@@ -142,13 +146,24 @@ var _ = Describe("A fleet with an instance of the release", Ordered, RealOnly, L
 		Eventually(func() bool {
 			Expect(wallets.Get(ctx, "ann")).To(Equal(50))
 			Expect(oldGold("wallet")()).To(having(50))
-			return wallets.TimesLogged(" lost ")+bank.TimesLogged(" lost ") > 0 && wallets.Client.Stats().BusUp && old.ask("healthy") == "true"
+			return strings.Count(string(oldLog.Contents()), " lost ")+wallets.TimesLogged(" lost ")+bank.TimesLogged(" lost ") > 0 && wallets.Client.Stats().BusUp && old.ask("healthy") == "true"
 		}).Should(BeTrue())
 		Expect(w.Start(TaggedByID).Get(ctx, "ann")).To(Equal(50))
 	},
 		Entry("of the release", func() { Expect(old.ask("delete wallet ann")).To(Equal("<nil>")) }),
 		Entry("of today's code", func() { Expect(wallets.Delete(ctx, "ann")).To(Succeed()) }),
 	)
+
+	It("shares sessions, also those with a time in another zone", func() {
+		sessions := unloadable[session](wallets.Server, "session", nil)
+		Expect(old.ask("login session ann")).To(Equal("<nil>"))
+		Expect(sessions.Get(ctx, "ann")).To(HaveField("Player", int64(7)))
+		since := time.Date(2026, 1, 1, 0, 0, 0, 0, time.FixedZone("", 9*60*60))
+		Expect(sessions.Set(ctx, "ann", session{Player: 8, Since: since})).To(Succeed())
+		Eventually(old.ask).WithArguments("who session ann").Should(Equal(fmt.Sprint(8, since.Unix(), nil)))
+		Expect(sessions.Delete(ctx, "ann")).To(Succeed())
+		Eventually(old.ask).WithArguments("who session ann").Should(HaveSuffix("not found"))
+	})
 
 	It("goes through a deploy of two newer shapes, and a bypass", func() {
 		version := func(n int) *Instance { return w.Start(func(c *WalletConfig) { c.Version = n }) }
@@ -165,7 +180,7 @@ var _ = Describe("A fleet with an instance of the release", Ordered, RealOnly, L
 
 		pay(25)
 		Expect(wallets.Bypass(ctx, time.Minute)).To(Succeed())
-		Eventually(oldGold("wallet")).Should(having(25), "the release takes it for a Clear")
+		Eventually(oldGold("wallet")).Should(Equal("25 loader <nil>"))
 		Expect(old.ask("healthy")).To(Equal("true"))
 	})
 })

@@ -75,6 +75,24 @@ var _ = Describe("What ed130a6 stored", AlsoReal, Label("standalone"), func() {
 		Entry("a session in compressed JSON", "json", codec.Compress(codec.JSON())),
 	)
 
+	It("opens in a build that has added a field", func() {
+		type withRegion struct {
+			Player int64
+			Region string
+			Roles  []string
+			Since  time.Time
+		}
+		Expect(unloadable[withRegion](w.Open(), "session", nil).Get(ctx, "ann")).To(And(HaveField("Player", int64(7)), HaveField("Roles", []string{"mage"})))
+	})
+
+	It("opens once a secret field has been given its msgpack tag", func() {
+		type account struct {
+			Name     string
+			Password string `json:"-" msgpack:"-"`
+		}
+		Expect(unloadable[account](w.Open(), "account", nil).Get(ctx, "ann")).To(Equal(account{Name: "Ann"}))
+	})
+
 	It("gives each of two shapes its own value", func() {
 		Expect(neverLoading(w.Open(), "bag", 1).Get(ctx, slot{1, 2})).To(Equal("first"))
 		Expect(neverLoading(w.Open(), "bag", 2).Get(ctx, slot{1, 2})).To(Equal("second"))

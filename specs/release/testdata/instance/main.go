@@ -41,6 +41,16 @@ func main() {
 		}
 	}
 
+	type session struct {
+		Player int64
+		Roles  []string
+		Since  time.Time
+	}
+	sessions, err := tier.New(client, tier.Config[string, session]{Name: "session", NoLoader: true, L1TTL: time.Hour, L2TTL: time.Hour})
+	if err != nil {
+		log.Fatal(err)
+	}
+
 	ctx, lines := context.Background(), bufio.NewScanner(os.Stdin)
 	for lines.Scan() {
 		words := append(strings.Fields(lines.Text()), "", "")
@@ -51,6 +61,11 @@ func main() {
 		case "get":
 			r, err := cache.Lookup(ctx, id)
 			fmt.Println(r.Value, r.Source, err)
+		case "login":
+			fmt.Println(sessions.Set(ctx, id, session{Player: 7}))
+		case "who":
+			s, err := sessions.Get(ctx, id)
+			fmt.Println(s.Player, s.Since.Unix(), err)
 		case "delete":
 			fmt.Println(cache.Delete(ctx, id))
 		case "set":
