@@ -4,6 +4,7 @@ import (
 	"errors"
 	"maps"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -24,6 +25,7 @@ func BenchmarkFeatureHit(b *testing.B) {
 		{"Strong", func(c *config) { c.Strong = true }},
 		{"KeepHot", func(c *config) { c.KeepHot = 100 }},
 		{"Tags", func(c *config) { c.Tags = guildTag }},
+		{"Normalize", func(c *config) { c.Normalize = strings.ToLower }},
 		{"Filter", func(c *config) { c.Filter = filterOf(players) }},
 		{"ExpiresAt", func(c *config) {
 			c.ExpiresAt = func(string, *rig.Player) time.Time { return time.Now().Add(rig.TTL / 2) }

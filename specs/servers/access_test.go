@@ -17,7 +17,6 @@ import (
 
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
-	"github.com/onsi/gomega/gbytes"
 	"github.com/redis/go-redis/v9"
 
 	. "github.com/tiercache/tiercache/specs/internal/world"
@@ -49,11 +48,14 @@ var _ = Describe("Access to Redis", RealOnly, func() {
 			Eventually(b.Gold("ann")).Should(Equal(gold), write.Name)
 		}
 	}
-	expectOutage := func(w *World, i *Instance, cause string) {
-		GinkgoHelper()
-		Eventually(i.Log).Should(gbytes.Say("Redis is unavailable.*" + cause))
-		w.DB.Set("bob", 1)
-		Expect(i.Lookup(ctx, "bob")).To(BeGoldFrom(tier.SourceLoader, 1))
+	opening := func(w *World, setting clientSetting) error {
+		client := w.Redis.NewClient(setting)
+		DeferCleanup(client.Close)
+		opened, err := tier.Open(tier.Options{Redis: client, Prefix: w.Prefix, RedisTimeout: time.Second})
+		if err == nil {
+			Expect(opened.Close(ctx)).To(Succeed())
+		}
+		return err
 	}
 
 	DescribeTable("is refused by name through", func(kind testenv.Kind, name string, build func(addrs []string) redis.UniversalClient) {
@@ -102,24 +104,24 @@ var _ = Describe("Access to Redis", RealOnly, func() {
 			Error().To(MatchError(ContainSubstring("replica")))
 	})
 
-	It("takes the client's password, and logs a wrong one", Label("standalone"), func() {
+	It("takes the client's password, and fails on a wrong or missing one", Label("standalone"), func() {
 		w := OwnWorld(testenv.Standalone, "--requirepass", "sesame")
 		right := func(o *redis.UniversalOptions) { o.Password = "sesame" }
 		expectShared(w, connect(w, right), connect(w, right))
 
-		wrong := connect(w, func(o *redis.UniversalOptions) { o.Password = "barley" })
-		expectOutage(w, wrong, "WRONGPASS")
-		Expect(wrong.TimesLogged("barley")).To(BeZero())
+		Expect(opening(w, func(o *redis.UniversalOptions) { o.Password = "barley" })).
+			To(MatchError(And(ContainSubstring("WRONGPASS"), Not(ContainSubstring("barley")))))
+		Expect(opening(w, func(*redis.UniversalOptions) {})).To(MatchError(ContainSubstring("NOAUTH")))
 	})
 
-	It("takes the client's TLS, and logs a certificate that it does not trust", Label("standalone"), func() {
+	It("takes the client's TLS, and fails on a certificate that it does not trust", Label("standalone"), func() {
 		w := OwnWorld(testenv.Standalone)
 		addr, trusted := serveTLS(w.Redis.MasterOf(""))
 		trusting := func(roots *x509.CertPool) clientSetting {
 			return func(o *redis.UniversalOptions) { o.Addrs, o.TLSConfig = []string{addr}, &tls.Config{RootCAs: roots} }
 		}
 		expectShared(w, connect(w, trusting(trusted)), connect(w, trusting(trusted)))
-		expectOutage(w, connect(w, trusting(x509.NewCertPool())), "certificate")
+		Expect(opening(w, trusting(x509.NewCertPool()))).To(MatchError(ContainSubstring("certificate")))
 	})
 
 	DescribeTable("by two applications disturbs neither", func(kind testenv.Kind, samePrefix bool) {
@@ -264,12 +266,17 @@ var _ = Describe("Access to Redis", RealOnly, func() {
 			})
 		}
 
-		It("logs a permission that is missing", Label("standalone"), func() {
-			w := OwnWorld(testenv.Standalone)
+		DescribeTable("fails to open without a permission, and names it", func(kind testenv.Kind, withdrawn, named string) {
+			w := OwnWorld(kind)
 			w.Prefix = "tier"
-			Expect(w.Redis.OnServers(command(append(documented(`(ACL SETUSER tiercache .*)`), "resetchannels"))...)).To(Succeed())
-			expectOutage(w, connect(w, login), "channel")
-		})
+			rules := slices.Concat(documented(`(ACL SETUSER tiercache .*)`), documented("on every node \\| `(.*)`"), []string{withdrawn})
+			Expect(w.Redis.OnServers(command(rules)...)).To(Succeed())
+			Expect(opening(w, login)).To(MatchError(ContainSubstring(named)))
+		},
+			Entry("for its channels", Label("standalone"), testenv.Standalone, "resetchannels", "channel"),
+			Entry("that only a write needs", Label("standalone"), testenv.Standalone, "-del", "del"),
+			Entry("that only a write needs, on a Cluster", Label("cluster"), testenv.Cluster, "-del", "del"),
+		)
 	})
 })
 
