@@ -3,9 +3,10 @@
 // [Msgpack] is the default. [JSON] is slower and readable, [Compress] wraps
 // any codec for large values, and package codec/proto stores protobuf messages.
 //
-// A cache returns what the codec's round trip gives, on the first load too. It
-// keeps the zones of times beside the codec's bytes. Under Msgpack and JSON it
-// also keeps nil apart from empty, and refuses a value that would come back changed.
+// Under Msgpack and JSON, a cache gives back a value that equals the one it was given, or refuses it
+// with an error that names the field. What the codec's bytes cannot say is stored beside them: the
+// zones of times, nil or empty, and the type in an any. Under a codec of your own, a cache restores
+// the zones, and otherwise returns what that codec's round trip gives, on the first load too.
 package codec
 
 import (

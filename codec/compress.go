@@ -52,45 +52,43 @@ func (c compressed) Marshal(v any) ([]byte, error) {
 }
 
 func (c compressed) Unmarshal(data []byte, v any) error {
-	if len(data) == 0 || data[0] > frameS2 {
-		return errors.New("decompress: not a frame that Compress wrote")
-	}
-	body := data[1:]
-	if data[0] == frameRaw {
-		return c.inner.Unmarshal(body, v)
-	}
-	if size, err := s2.DecodedLen(body); err == nil && size > MaxSize {
-		return ErrTooLarge
-	}
-	raw, err := s2.Decode(nil, body)
+	raw, err := c.Decompress(data)
 	if err != nil {
-		return fmt.Errorf("decompress: %w", err)
+		return err
 	}
 	return c.inner.Unmarshal(raw, v)
 }
 
-// UncompressedSize lets a cache weigh a value by what it takes in memory. It reads the frame's header;
-// only a frame that was compressed twice has to be unpacked. A damaged frame weighs its own length.
-func (c compressed) UncompressedSize(data []byte) int {
-	if len(data) == 0 {
+// Decompress returns what the inner codec wrote.
+func (compressed) Decompress(frame []byte) ([]byte, error) {
+	if len(frame) == 0 || frame[0] > frameS2 {
+		return nil, errors.New("decompress: not a frame that Compress wrote")
+	}
+	body := frame[1:]
+	if frame[0] == frameRaw {
+		return body, nil
+	}
+	if size, err := s2.DecodedLen(body); err == nil && size > MaxSize {
+		return nil, ErrTooLarge
+	}
+	raw, err := s2.Decode(nil, body)
+	if err != nil {
+		return nil, fmt.Errorf("decompress: %w", err)
+	}
+	return raw, nil
+}
+
+// DecompressedSize lets a cache weigh a value by what it takes in memory. It reads only the frame's header.
+// A damaged frame weighs its own length.
+func (compressed) DecompressedSize(frame []byte) int {
+	if len(frame) == 0 {
 		return 0
 	}
-	body := data[1:]
-	inner, nested := c.inner.(compressed)
-	if data[0] == frameS2 {
-		size, err := s2.DecodedLen(body)
-		if err != nil || size > MaxSize {
-			return len(data)
-		}
-		if !nested {
-			return size
-		}
-		if body, err = s2.Decode(nil, body); err != nil {
-			return len(data)
-		}
+	if frame[0] == frameRaw {
+		return len(frame) - 1
 	}
-	if nested {
-		return inner.UncompressedSize(body)
+	if size, err := s2.DecodedLen(frame[1:]); err == nil && size <= MaxSize {
+		return size
 	}
-	return len(body)
+	return len(frame)
 }

@@ -10,10 +10,8 @@ import (
 
 // JSON returns a codec that uses encoding/json and follows its tags.
 //
-// Inside an any, a number comes back as a [json.Number], which keeps 64-bit
-// ids exact, and a map as a map[string]any. A cache refuses an any that holds
-// a struct, or what would come back as text: a time, a UUID, a []byte. It also
-// refuses what JSON cannot hold: a NaN, an infinity, a string that is not UTF-8.
+// A cache refuses what JSON cannot hold: a NaN, an infinity, a string that is not UTF-8.
+// It treats an any as under [Msgpack], but refuses a time or a []byte in one.
 func JSON() Codec { return jsonCodec{} }
 
 type jsonCodec struct{}

@@ -17,10 +17,9 @@ import (
 // follow JSON tags, so a cache refuses a field tagged `json:"-"`, which is often
 // a secret, until it has a msgpack tag too or is named to [MsgpackStoring].
 //
-// Inside an any, an integer may come back as the smallest type that holds it,
-// a slice as a []any, and a map with integer keys as a map[int64]any. A cache
-// refuses an any that holds a struct, or a type with its own encoding such as a
-// UUID, unless it is a time or a msgpack extension.
+// In a cache, an any may hold Go's built-in types, time.Time, time.Duration, json.Number and
+// json.RawMessage, slices, arrays and maps of those, or a msgpack extension. Each comes back
+// with its type. A struct or another named type, such as a UUID, is refused.
 //
 // Unmarshal trusts the lengths in its input, so give it only what Marshal
 // wrote. A cache makes sure of that with a checksum.

@@ -150,7 +150,7 @@ func (d *drafter) message(md protoreflect.MessageDescriptor) int {
 			if f.Cardinality() == protoreflect.Required { // a message without it is not decoded
 				t.Kind += fmt.Sprintf(" with %d", f.Number())
 			}
-			t.Fields = append(t.Fields, layout.Field{Name: fmt.Sprintf("%d %s", f.Number(), f.Name()), Type: d.typeOf(f), Form: formOf(f)})
+			t.Fields = append(t.Fields, layout.Field{Name: string(f.Name()), Number: int(f.Number()), Type: d.typeOf(f), Form: formOf(f)})
 		}
 		return t
 	})
@@ -168,7 +168,7 @@ func (d *drafter) typeOf(f protoreflect.FieldDescriptor) int {
 		t := layout.Type{Kind: "enum"}
 		for i := range enum.Values().Len() {
 			value := enum.Values().Get(i)
-			t.Fields = append(t.Fields, layout.Field{Name: fmt.Sprintf("%d %s", value.Number(), value.Name()), Type: d.scalar("constant")})
+			t.Fields = append(t.Fields, layout.Field{Name: string(value.Name()), Number: int(value.Number()), Type: d.scalar("constant")})
 		}
 		return t
 	})

@@ -110,39 +110,36 @@ func (s *speller) retagging(t reflect.Type, given map[fieldID]string, fields []f
 // addableFields returns the fields without which the rest would be stored as they are now.
 func addableFields(root *node) []fieldID {
 	var fields []fieldID
-	seen, frozen := map[*node]bool{}, map[reflect.Type]bool{}
-	var visit func(n *node, fixed bool)
-	visit = func(n *node, fixed bool) {
-		fixed = fixed || n.form.positional || n.form.contested
-		if seen[n] && (!fixed || frozen[n.typ]) {
-			return
+	frozen := map[reflect.Type]bool{} // a change in these is a change of meaning, as in a schema
+	freeze := func(t reflect.Type) {
+		for _, part := range reachable(t) {
+			frozen[part] = true
 		}
-		seen[n], frozen[n.typ] = true, frozen[n.typ] || fixed
-		sealed := n
-		if n.key != nil && !n.own {
-			sealed = n.key
+	}
+	seen := map[*node]bool{root: true}
+	for queue := []*node{root}; len(queue) > 0; queue = queue[1:] {
+		n := queue[0]
+		if n.own || n.form.positional || n.form.contested {
+			freeze(n.typ)
+			continue
 		}
-		if n.own || sealed != n {
-			for _, t := range reachable(sealed.typ) {
-				frozen[t] = true
-			}
+		if n.key != nil {
+			freeze(n.key.typ)
 		}
-		if n.own {
-			return
-		}
-		if n.elem != nil {
-			visit(n.elem, fixed && n.inlinedAs != "")
-		}
+		inside := []*node{n.elem}
 		for _, f := range n.fields {
+			inside = append(inside, f.node)
 			if id := (fieldID{n.typ, f.Index[0]}); !slices.Contains(fields, id) {
 				fields = append(fields, id)
 			}
 		}
-		for _, f := range n.fields {
-			visit(f.node, fixed && f.inlined)
+		for _, next := range inside {
+			if next != nil && !seen[next] {
+				seen[next] = true
+				queue = append(queue, next)
+			}
 		}
 	}
-	visit(root, false)
 	return slices.DeleteFunc(fields, func(f fieldID) bool { return frozen[f.owner] })
 }
 

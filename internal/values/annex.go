@@ -8,11 +8,11 @@ import (
 	"slices"
 )
 
-// An annex says what a payload cannot: the zone of each time, and whether a part was nil or empty.
+// An annex says what a payload cannot: the zone of each time, whether a part was nil or empty, and the type in an any.
 // It is stored in Redis:
 //
 //	annex  = 0x01, count, note..., count, column...
-//	note   = kind, and for 'L', 'F' and 'Z': offset, abbreviation, and for 'Z': name
+//	note   = kind, and for 'L', 'F' and 'Z': offset, abbreviation, and for 'Z', 't' and '0': name
 //	column = place (4 bytes, big-endian), count, run...
 //	run    = how many parts in a row, the index of their note
 //
@@ -26,6 +26,8 @@ const (
 	wasNil    = 'n'
 	wasEmpty  = 'e' // of a pointer: it pointed to a zero value
 	wasFilled = 'f'
+	held      = 't' // by an any; the name spells the type
+	heldNil   = '0' // the same, of a nil pointer, slice or map
 	inUTC     = 'U'
 	inLocal   = 'L'
 	inFixed   = 'F'
@@ -43,6 +45,8 @@ func (n note) trait() trait {
 	switch n.kind {
 	case wasNil, wasEmpty, wasFilled:
 		return aNilable
+	case held, heldNil:
+		return anAny
 	case inUTC, inLocal, inFixed, inNamed:
 		return aTime
 	}
@@ -50,6 +54,11 @@ func (n note) trait() trait {
 }
 
 func (n note) hasOffset() bool { return n.trait() == aTime && n.kind != inUTC }
+
+func (n note) hasName() bool { return n.kind == inNamed || n.trait() == anAny }
+
+// columns are an annex in memory.
+type columns map[place]column
 
 // column holds the notes of one place, in the order of a tour.
 type column []run
@@ -67,17 +76,17 @@ func (c column) add(n note) column {
 	return append(c, run{n, 1})
 }
 
-// encodeAnnex returns nil if there is nothing to say.
-func encodeAnnex(columns map[place]column) []byte {
-	if len(columns) == 0 {
+// encode returns nil if there is nothing to say.
+func (all columns) encode() []byte {
+	if len(all) == 0 {
 		return nil
 	}
 	var notes []byte
 	indices := map[note]int{}
-	body := binary.AppendUvarint(nil, uint64(len(columns)))
-	for _, at := range slices.Sorted(maps.Keys(columns)) {
-		body = binary.AppendUvarint(binary.BigEndian.AppendUint32(body, uint32(at)), uint64(len(columns[at])))
-		for _, r := range columns[at] {
+	body := binary.AppendUvarint(nil, uint64(len(all)))
+	for _, at := range slices.Sorted(maps.Keys(all)) {
+		body = binary.AppendUvarint(binary.BigEndian.AppendUint32(body, uint32(at)), uint64(len(all[at])))
+		for _, r := range all[at] {
 			if _, known := indices[r.note]; !known {
 				indices[r.note] = len(indices)
 				notes = r.appendTo(notes)
@@ -95,13 +104,13 @@ func (n note) appendTo(b []byte) []byte {
 		b = binary.AppendVarint(b, int64(n.offset))
 		text(n.abbreviation)
 	}
-	if n.kind == inNamed {
+	if n.hasName() {
 		text(n.name)
 	}
 	return b
 }
 
-func decodeAnnex(data []byte) (map[place]column, error) {
+func decodeAnnex(data []byte) (columns, error) {
 	r := annexReader{rest: data}
 	if r.byte() != annexVersion {
 		return nil, errAnnex
@@ -110,19 +119,19 @@ func decodeAnnex(data []byte) (map[place]column, error) {
 	for left := r.count(); left > 0 && !r.damaged; left-- {
 		notes = append(notes, r.note())
 	}
-	columns := map[place]column{}
+	all := columns{}
 	for left := r.count(); left > 0 && !r.damaged; left-- {
 		var at place
 		for range 4 {
 			at = at<<8 | place(r.byte())
 		}
-		r.require(columns[at] == nil)
-		columns[at] = r.column(notes)
+		r.require(all[at] == nil)
+		all[at] = r.column(notes)
 	}
 	if r.damaged || len(r.rest) > 0 {
 		return nil, errAnnex
 	}
-	return columns, nil
+	return all, nil
 }
 
 // annexReader gives zeros once it has met damage. It allocates only for what it has read, whatever a count claims.
@@ -174,7 +183,7 @@ func (r *annexReader) note() note {
 		r.take(size)
 		n.offset, n.abbreviation = int(offset), string(r.take(r.number()))
 	}
-	if n.kind == inNamed {
+	if n.hasName() {
 		n.name = string(r.take(r.number()))
 	}
 	return n

@@ -44,9 +44,8 @@ func (l *loss) Error() string {
 // All that it visits is addressable.
 type audit struct {
 	*model
-	literal bool // an Equal method has said no, so no field may pass as a cache
-	depth   int
-	seen    visits
+	depth int
+	seen  visits
 }
 
 // compare returns the first loss, or nil. Unless it is thorough, it skips the parts that are at no risk.
@@ -74,17 +73,13 @@ func (c *audit) compareByMeaning(n *node, sent, got reflect.Value, thorough bool
 		return nil
 	}
 	// A value may be unequal even to itself, as a NaN is.
-	literal := c.literal
-	c.literal = true
-	l := c.compareByKind(n, sent, got, true)
-	c.literal = literal
-	return lostUnless(l == nil, n.typ)
+	return lostUnless(c.compareByKind(n, sent, got, true) == nil, n.typ)
 }
 
 func (c *audit) compareByKind(n *node, sent, got reflect.Value, thorough bool) *loss {
 	switch sent.Kind() {
 	case reflect.Interface:
-		return c.compareUntyped(sent, got, n.scope)
+		return c.compareContents(n, sent, got)
 	case reflect.Pointer, reflect.Slice, reflect.Map:
 		return c.compareReferences(n, sent, got, thorough)
 	case reflect.Array:
@@ -100,6 +95,21 @@ func (c *audit) compareByKind(n *node, sent, got reflect.Value, thorough bool) *
 	default:
 		return lostUnless(sent.Equal(got), n.typ)
 	}
+}
+
+// compareContents takes two interfaces.
+func (c *audit) compareContents(n *node, sent, got reflect.Value) *loss {
+	if sent.IsNil() || got.IsNil() {
+		return lostUnless(sent.IsNil() == got.IsNil(), n.typ)
+	}
+	a, b := sent.Elem(), got.Elem()
+	if a.Type() != b.Type() {
+		return &loss{typ: a.Type()}
+	}
+	if isBasic(a.Kind()) && a.Equal(b) {
+		return nil
+	}
+	return c.compare(c.of(a.Type(), n.scope), addressable(a), addressable(b), true)
 }
 
 func (c *audit) compareStrings(sent, got reflect.Value) *loss {
@@ -127,9 +137,7 @@ func (c *audit) compareReferences(n *node, sent, got reflect.Value, thorough boo
 	case reflect.Slice:
 		return c.compareElements(n, sent, got, thorough)
 	default:
-		return c.compareEntries(sent, got,
-			func(a, b reflect.Value) *loss { return c.compare(n.key, a, b, true) },
-			func(a, b reflect.Value) *loss { return c.compare(n.elem, a, b, thorough) })
+		return c.compareEntries(n, sent, got, thorough)
 	}
 }
 
@@ -146,15 +154,15 @@ func (c *audit) compareElements(n *node, sent, got reflect.Value, thorough bool)
 }
 
 // compareEntries takes maps of one length. It pairs their entries by order, since a key that holds a time or a NaN cannot be looked up.
-func (c *audit) compareEntries(sent, got reflect.Value, keys, values func(a, b reflect.Value) *loss) *loss {
+func (c *audit) compareEntries(n *node, sent, got reflect.Value, thorough bool) *loss {
 	ours, theirs := entriesOf(sent), entriesOf(got)
 	sortByKey(ours, c.tagKey)
 	sortByKey(theirs, c.tagKey)
 	for i, e := range ours {
-		if l := keys(e.key, theirs[i].key); l != nil {
+		if l := c.compare(n.key, e.key, theirs[i].key, true); l != nil {
 			return l.under("[key]")
 		}
-		if l := values(e.value, theirs[i].value); l != nil {
+		if l := c.compare(n.elem, e.value, theirs[i].value, thorough); l != nil {
 			return l.under("[]")
 		}
 	}
@@ -171,11 +179,7 @@ func (c *audit) compareStructs(n *node, sent, got reflect.Value, thorough bool) 
 	}
 	for i := range n.fields {
 		f := &n.fields[i]
-		a, b := f.in(sent), f.in(got)
-		if f.scope == private && !c.literal && isCache(n, f, a, b) {
-			continue
-		}
-		if l := c.compare(f.node, a, b, thorough); l != nil {
+		if l := c.compare(f.node, f.in(sent), f.in(got), thorough); l != nil {
 			return l.under("." + f.Name)
 		}
 	}

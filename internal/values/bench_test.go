@@ -2,12 +2,14 @@ package values_test
 
 import (
 	"reflect"
+	"slices"
 	"strconv"
 	"testing"
 	"time"
 
 	"github.com/vmihailenco/msgpack/v5"
 
+	"github.com/tiercache/tiercache/codec"
 	"github.com/tiercache/tiercache/internal/values"
 )
 
@@ -77,4 +79,42 @@ func BenchmarkPlayer(b *testing.B) {
 		run("Decode", func() (player, error) { return h.Decode(values.Encoded{Payload: data}) })
 		run("Copy", func() (player, error) { return h.Copy(want), nil })
 	}
+}
+
+// BenchmarkRoundTrip reports the median ratio of what a cache does for each load to the codec's own encode and decode.
+func BenchmarkRoundTrip(b *testing.B) {
+	p := newPlayer(20)
+	benchmarkRoundTrip(b, "plain", codec.Msgpack(), p.Items)
+	benchmarkRoundTrip(b, "plain-json", codec.JSON(), p.Items)
+	benchmarkRoundTrip(b, "time", codec.Msgpack(), p)
+	benchmarkRoundTrip(b, "marshaler", codec.Msgpack(), struct {
+		Items []item
+		Motto nullable
+	}{p.Items, nullable{"gg", true}})
+	benchmarkRoundTrip(b, "any", codec.Msgpack(), map[string]any{"id": 42, "name": "ann", "gold": 1 << 40, "tags": []string{"a", "b"}})
+}
+
+// benchmarkRoundTrip alternates the two, so that a busy machine slows both alike.
+func benchmarkRoundTrip[V any](b *testing.B, name string, c codec.Codec, v V) {
+	h := must(values.For[V](c, 0, false))
+	b.Run(name, func(b *testing.B) {
+		var ratios []float64
+		timed := func(roundTrip func(V) error) float64 {
+			start := time.Now()
+			if err := roundTrip(v); err != nil {
+				b.Fatal(err)
+			}
+			return float64(time.Since(start))
+		}
+		for b.Loop() {
+			bare := timed(func(v V) error { return c.Unmarshal(must(c.Marshal(&v)), new(V)) })
+			checked := timed(func(v V) error {
+				_, _, err := h.RoundTrip(v)
+				return err
+			})
+			ratios = append(ratios, checked/bare)
+		}
+		slices.Sort(ratios)
+		b.ReportMetric(ratios[len(ratios)/2], "x-codec")
+	})
 }

@@ -11,24 +11,23 @@ import (
 
 // blame adds the field to an error that names none, such as JSON's about a NaN. It finds the field by
 // trying the parts of an addressable value alone, which costs nothing until something has failed.
-func (h *Handler[V]) blame(v reflect.Value, err error) error {
-	if h.tagKey == "" || errors.Is(err, codec.ErrTooLarge) || errors.Is(err, errCyclic) || errors.Is(err, errTooDeep) {
+func (c *coder) blame(v reflect.Value, err error) error {
+	if c.tagKey == "" || errors.Is(err, codec.ErrTooLarge) || errors.Is(err, errCyclic) || errors.Is(err, errTooDeep) {
 		return err
 	}
-	fails := func(part reflect.Value) bool { return !survives(h.base, part) }
+	fails := func(part reflect.Value) bool { return !survives(c.base, part) }
 	if errors.Is(err, errInAny) {
-		fails = func(part reflect.Value) bool { return errors.Is(h.guard.check(part), errInAny) }
+		fails = func(part reflect.Value) bool { return errors.Is(c.guard.check(part), errInAny) }
 	}
-	if name := fieldName(culprit(h.root, v, fails, 0)); name != "" {
+	if name := fieldName(culprit(c.root, v, fails, 0)); name != "" {
 		return fmt.Errorf("%s: %w", name, err)
 	}
 	return err
 }
 
-func survives(c codec.Codec, part reflect.Value) (ok bool) {
-	defer func() { _ = recover() }()
-	data, err := c.Marshal(part.Addr().Interface())
-	return err == nil && c.Unmarshal(data, reflect.New(part.Type()).Interface()) == nil
+func survives(c codec.Codec, part reflect.Value) bool {
+	data, err := marshal(c, part.Addr().Interface())
+	return err == nil && unmarshal(c, data, reflect.New(part.Type()).Interface()) == nil
 }
 
 // culprit returns the path to the innermost part of v that fails.

@@ -2,21 +2,24 @@ package values
 
 import (
 	"bytes"
+	"database/sql/driver"
 	"encoding/json"
 	"math/big"
 	"net/url"
 	"reflect"
-	"slices"
 	"strings"
-	"sync"
-	"sync/atomic"
 	"time"
+
+	"github.com/tiercache/tiercache/codec"
 )
 
 // sameMeaning returns the way to compare a type that has several representations of one value, or nil.
 func sameMeaning(t reflect.Type) equality {
 	if t == reflect.TypeFor[json.RawMessage]() {
 		return comparing(sameJSON)
+	}
+	if isPgNumeric(t) {
+		return sameColumn
 	}
 	if t.Kind() == reflect.Struct {
 		for known, same := range standardMeanings {
@@ -28,7 +31,7 @@ func sameMeaning(t reflect.Type) equality {
 	if own := equalMethod(t); own != nil {
 		return own
 	}
-	m, ok := reflect.PointerTo(t).MethodByName("Cmp")
+	m, ok := reflect.PointerTo(t).MethodByName("Cmp") // numbers, such as apd.Decimal, follow math/big
 	if !ok {
 		return nil
 	}
@@ -56,45 +59,32 @@ func sameFloat(sent, got *big.Float) bool {
 	return sent.Text('g', -1) == got.Text('g', -1) || new(big.Float).SetPrec(sent.Prec()).Set(got).Cmp(sent) == 0 && sent.Prec() > 0
 }
 
-// sameJSON allows for the spaces that encoding/json drops and the characters that it escapes.
+// sameJSON allows for spaces, escapes and the order of an object's members. Nothing at all is written as null.
 func sameJSON(sent, got *json.RawMessage) bool {
+	parse := func(raw *json.RawMessage) (v any, ok bool) {
+		ok = len(*raw) == 0 || codec.JSON().Unmarshal(*raw, &v) == nil
+		return v, ok
+	}
 	if bytes.Equal(*sent, *got) {
 		return true
 	}
-	a, errA := json.Marshal(sent)
-	b, errB := json.Marshal(got)
-	return errA == nil && errB == nil && bytes.Equal(a, b)
+	a, okA := parse(sent)
+	b, okB := parse(got)
+	return okA && okB && reflect.DeepEqual(a, b)
 }
 
-// isCache reports whether a field of a struct with marshalers is, by all signs, computed from the others.
-// Without a sign it counts as data: a false alarm has a remedy, and a silent loss has none.
-// It looks at the sent value last, as another goroutine may be filling that under its lock.
-func isCache(owner *node, f *field, sent, got reflect.Value) bool {
-	if f.IsExported() || len(owner.fields) == 1 {
-		return false
-	}
-	if name := strings.ToLower(f.Name); strings.Contains(name, "cache") || strings.Contains(name, "memoi") {
-		return true
-	}
-	kind := f.Type.Kind()
-	reference := kind == reflect.Pointer || kind == reflect.Map
-	if got.IsZero() { // filled on first use
-		locked := hasField[sync.Mutex](owner.typ) || hasField[sync.RWMutex](owner.typ)
-		dataIsExported := slices.ContainsFunc(owner.fields, func(other field) bool { return other.IsExported() })
-		return hasField[sync.Once](owner.typ) && (dataIsExported || kind != reflect.Bool) ||
-			locked && (dataIsExported || reference) ||
-			f.Type == reflect.TypeFor[atomic.Value]()
-	}
-	// An index or a compiled form that the unmarshaler built.
-	composite := kind == reflect.Map || kind == reflect.Pointer && f.Type.Elem().Kind() == reflect.Struct
-	return composite && fullnessOf(got).kind == wasFilled && sent.IsZero()
+// isPgNumeric recognises pgx's decimal, which has no Equal method, without linking pgx.
+func isPgNumeric(t reflect.Type) bool {
+	return t.Name() == "Numeric" && strings.HasPrefix(t.PkgPath(), "github.com/jackc/") && has[driver.Valuer](t)
 }
 
-func hasField[T any](owner reflect.Type) bool {
-	for i := range owner.NumField() {
-		if t := owner.Field(i).Type; t == reflect.TypeFor[T]() || t == reflect.TypeFor[*T]() {
-			return true
-		}
+// sameColumn compares what a database would be given. A Numeric gives its digits: 100 and 1e2 are one number.
+func sameColumn(sent, got reflect.Value) bool {
+	column := func(v reflect.Value) (driver.Value, error) {
+		valuer, _ := reflect.TypeAssert[driver.Valuer](v.Addr())
+		return valuer.Value()
 	}
-	return false
+	a, errA := column(sent)
+	b, errB := column(got)
+	return errA == nil && errB == nil && reflect.DeepEqual(a, b)
 }

@@ -4,11 +4,14 @@ import (
 	"encoding/json"
 	"reflect"
 	"sync"
+
+	"github.com/tiercache/tiercache/codec"
 )
 
 // model knows where, in the types of one cache, the codec can lose something. It is worked out once,
 // so that a pass over a value goes only to those places, and a type that has none needs no pass.
 type model struct {
+	codec  codec.Codec
 	tagKey string
 	roots  sync.Map // setting to *node; the types that turn up in an any are added as they do
 }
@@ -17,12 +20,15 @@ type model struct {
 type trait uint8
 
 const (
-	aTime     trait = 1 << iota
-	aNilable        // it can be nil or empty
-	aFragile        // a nilable that the codec may turn from one into the other
-	aRisk           // only a comparison can tell whether it comes back
-	aContest        // a struct whose fields want the same name
-	nilTraits = aNilable | aFragile
+	aTime    trait = 1 << iota
+	aNilable       // it can be nil or empty
+	aFragile       // a nilable that the codec may turn from one into the other
+	anAny          // it forgets the type of what it holds
+	aRisk          // only a comparison can tell whether it comes back
+	aContest       // a struct whose fields want the same name
+
+	nilTraits  = aNilable | aFragile
+	needsAPass = aTime | aFragile | anAny | aRisk | aContest
 )
 
 // scope says who encodes a part.
@@ -141,36 +147,52 @@ func (b builder) addFields(n *node, inner scope) {
 }
 
 func (b builder) traits(n *node) (is trait) {
-	t := n.typ
-	if t.Kind() == reflect.Interface {
-		is = aTime
+	if n.typ.Kind() == reflect.Interface {
+		is = aTime // it may hold one
 	}
 	if b.tagKey == "" { // what another codec leaves out on purpose is unknown
 		return is
 	}
-	number := t == reflect.TypeFor[json.Number]() && b.tagKey == jsonTags // "" is written as 0
-	asksIsZero := n.omittable && hasIsZero(t)
-	keysMayMerge := t.Kind() == reflect.Map && !isScalar(t.Key())
-	if n.own || decodesItself(t, b.tagKey) || t.Kind() == reflect.Interface || asksIsZero && t != reflect.PointerTo(timeType) || keysMayMerge {
+	if b.atRisk(n) {
 		is |= aRisk
 	}
 	if n.form.contested {
 		is |= aContest
 	}
-	if n.scope == private || !nilable(t) && !number {
+	if n.scope == private {
 		return is
 	}
-	fragile := n.own || number || n.scope == byMethods || asksIsZero || n.inlinedAs != ""
-	if t.Kind() == reflect.Pointer { // it comes back nil if what it points to is written as nil
-		to := t.Elem()
-		fragile = fragile || nilable(to) || to.Kind() == reflect.Interface || to != timeType && encodesItself(to, b.tagKey)
-	} else {
-		fragile = fragile || n.omittable
+	switch {
+	case n.typ.Kind() == reflect.Interface && n.typ.NumMethod() == 0:
+		is |= anAny
+	case n.typ == reflect.TypeFor[json.Number]() && b.tagKey == jsonTags: // "" is written as 0
+		is |= aNilable | aFragile
+	case nilable(n.typ) && b.fragile(n):
+		is |= aNilable | aFragile
+	case nilable(n.typ):
+		is |= aNilable
 	}
-	if fragile {
-		is |= aFragile
+	return is
+}
+
+// atRisk reports whether code or data that the type does not show decides what comes back.
+func (b builder) atRisk(n *node) bool {
+	t := n.typ
+	omitsItself := n.omittable && hasIsZero(t) && t != reflect.PointerTo(timeType)
+	keysMayMerge := t.Kind() == reflect.Map && !isScalar(t.Key())
+	return n.own || decodesItself(t, b.tagKey) || t.Kind() == reflect.Interface || omitsItself || keysMayMerge
+}
+
+// fragile reports whether a pointer, slice or map may turn from nil to empty, or back.
+func (b builder) fragile(n *node) bool {
+	if n.own || n.scope == byMethods || n.inlinedAs != "" || n.omittable && hasIsZero(n.typ) {
+		return true
 	}
-	return is | aNilable
+	if n.typ.Kind() != reflect.Pointer {
+		return n.omittable
+	}
+	to := n.typ.Elem() // a pointer comes back nil if what it points to is written as nil
+	return nilable(to) || to.Kind() == reflect.Interface || to != timeType && encodesItself(to, b.tagKey)
 }
 
 // spreadTraits gives each node the traits of all that is inside it. Types can be recursive, so it repeats until nothing changes.

@@ -4,73 +4,115 @@ import (
 	"bytes"
 	"maps"
 	"reflect"
+	"slices"
+	"time"
 
 	"github.com/tiercache/tiercache/codec"
 )
 
-// RoundTrip returns v's bytes, and what they decode to. With no codec, that is v itself.
-// If that would not equal v, it returns an error that names the field.
-func (h *Handler[V]) RoundTrip(v V) (Encoded, V, error) {
-	if h.codec == nil {
-		return Encoded{}, v, nil
-	}
-	var zero V
-	payload, err := h.Encode(v)
+// roundTrip encodes sent, and decodes that into got.
+func (c *coder) roundTrip(sent, got any) (Encoded, error) {
+	payload, err := c.encode(sent)
 	if err != nil {
-		return Encoded{}, zero, err
+		return Encoded{}, err
 	}
-	decoded, err := h.unmarshal(payload)
-	if err != nil {
-		return Encoded{}, zero, failure[V]("decode", h.blame(reflect.ValueOf(new(v)).Elem(), err))
+	if err := unmarshal(c.codec, payload, got); err != nil {
+		return Encoded{}, c.failure("decode", c.blame(pointee(sent), err))
 	}
-	thorough := h.root.holds&aContest != 0 || h.mayHaveReplacedBytes(payload)
-	if !thorough && h.root.holds&(aTime|aFragile|aRisk) == 0 {
-		return Encoded{Payload: payload}, *decoded, nil
+	thorough := c.root.holds&aContest != 0 || c.mayHaveReplacedBytes(payload)
+	if !thorough && c.root.holds&needsAPass == 0 {
+		return Encoded{Payload: payload}, nil
 	}
-	annex, err := h.reconcile(new(v), decoded, payload, thorough)
+	annex, err := c.model.reconcile(c.root, pointee(sent), pointee(got), thorough)
 	if err == nil && len(payload)+len(annex) > MaxSize {
 		err = codec.ErrTooLarge
 	}
 	if err != nil {
-		return Encoded{}, zero, failure[V]("encode", err)
+		return Encoded{}, c.failure("encode", err)
 	}
-	return Encoded{payload, annex}, *decoded, nil
+	return Encoded{payload, annex}, nil
 }
 
-// mayHaveReplacedBytes looks for what JSON writes in place of a byte that is not UTF-8. It cannot see into compressed bytes.
-func (h *Handler[V]) mayHaveReplacedBytes(payload []byte) bool {
-	if h.tagKey != jsonTags {
+// mayHaveReplacedBytes looks for what JSON writes in place of a byte that is not UTF-8. That is cheaper than visiting each string.
+func (c *coder) mayHaveReplacedBytes(payload []byte) bool {
+	if c.tagKey != jsonTags {
 		return false
 	}
-	readable := h.Codec == h.base.Name() || h.Codec == h.base.Name()+compressedSuffix && h.Size(payload) < len(payload)
-	return !readable || bytes.Contains(payload, []byte(`\ufffd`)) || bytes.Contains(payload, []byte("\ufffd"))
+	text, ok := uncompressed(c.codec, payload)
+	return !ok || bytes.Contains(text, []byte(`\ufffd`)) || bytes.Contains(text, []byte("\ufffd"))
 }
 
-// reconcile makes decoded equal to original, as every reader will with the annex that it returns, or says why it cannot.
-func (h *Handler[V]) reconcile(original, decoded *V, payload []byte, thorough bool) (annex []byte, err error) {
+// reconcile makes got equal to sent, as every reader will with the annex that it returns, or says why it cannot.
+func (m *model) reconcile(root *node, sent, got reflect.Value, thorough bool) (annex []byte, err error) {
 	defer recoverInto(&err)
-	sent, got := reflect.ValueOf(original).Elem(), reflect.ValueOf(decoded).Elem()
-	fullness := h.model.lostFullness(h.root, sent, got)
-	if h.model.mend(h.root, got, fullness) != nil { // more than fullness was lost, and the audit will say what
-		fresh, err := h.unmarshal(payload)
-		if err != nil {
-			return nil, err
+	all := columns{}
+	restore := func(lost columns) {
+		if err == nil && len(lost) > 0 {
+			maps.Copy(all, lost)
+			err = m.mend(root, got, lost)
 		}
-		*decoded, fullness, thorough = *fresh, nil, true
 	}
-	columns, exact := h.model.lostZones(h.root, sent, got)
-	if err := h.model.mend(h.root, got, columns); err != nil {
-		return nil, err
-	}
-	if h.tagKey != "" {
-		c := audit{model: h.model}
-		if l := c.compare(h.root, sent, got, thorough || !exact); l != nil {
+	restore(m.lostNotes(root, sent, got, aFragile, fullnessOf))
+	restore(m.lostNotes(root, sent, got, anAny, heldBy))
+	zones, sameInstants := m.lostZones(root, sent, got)
+	restore(zones)
+
+	if m.tagKey != "" { // what another codec leaves out on purpose is unknown
+		a := audit{model: m}
+		// If mending failed, more was lost than an annex can say, and the audit tells where.
+		if l := a.compare(root, sent, got, thorough || !sameInstants || err != nil); l != nil {
 			return nil, l
 		}
 	}
-	if len(columns) == 0 {
-		return encodeAnnex(fullness), nil
+	if err != nil {
+		return nil, err
 	}
-	maps.Copy(columns, fullness)
-	return encodeAnnex(columns), nil
+	return all.encode(), nil
+}
+
+// lostNotes returns sent's column for each place where got has other notes.
+func (m *model) lostNotes(root *node, sent, got reflect.Value, seek trait, noteOf func(reflect.Value) note) columns {
+	if root.holds&seek == 0 {
+		return nil
+	}
+	survey := func(v reflect.Value) columns {
+		found := columns{}
+		m.each(root, v, seek, func(at place, part reflect.Value) { found[at] = found[at].add(noteOf(part)) })
+		return found
+	}
+	lost, decoded := survey(sent), survey(got)
+	maps.DeleteFunc(lost, func(at place, c column) bool { return slices.Equal(c, decoded[at]) })
+	return lost
+}
+
+// lostZones returns a column for each place where some reader would get another zone.
+func (m *model) lostZones(root *node, sent, got reflect.Value) (lost columns, sameInstants bool) {
+	survey := func(v reflect.Value) map[place][]time.Time {
+		times := map[place][]time.Time{}
+		m.each(root, v, aTime, func(at place, part reflect.Value) { times[at] = append(times[at], *timeAt(part)) })
+		return times
+	}
+	original := survey(sent)
+	if len(original) == 0 {
+		return nil, true
+	}
+	lost, sameInstants = columns{}, true
+	decoded := survey(got)
+	for at, times := range original {
+		sameInstants = sameInstants && slices.EqualFunc(times, decoded[at], time.Time.Equal)
+		if !slices.EqualFunc(times, decoded[at], withinAMinute) {
+			continue // these are not the same times, so the zones are not theirs
+		}
+		var c column
+		needed := false
+		for i, t := range times {
+			zone := zoneOf(t)
+			c = c.add(zone)
+			needed = needed || zone.kind == inLocal || zone != zoneOf(decoded[at][i]) // the local zone is the reader's
+		}
+		if needed {
+			lost[at] = c
+		}
+	}
+	return lost, sameInstants
 }

@@ -1,13 +1,6 @@
 package values
 
-import (
-	"cmp"
-	"fmt"
-	"reflect"
-	"slices"
-	"strconv"
-	"strings"
-)
+import "reflect"
 
 // place names all the parts of a value that have one path, such as Items[].Bought: it is the 32-bit
 // FNV-1a hash of the path's steps. Fields go by their stored names, so other fields may come and go.
@@ -32,6 +25,15 @@ type tour struct {
 	// visit is given an addressable part, and reports whether it changed it.
 	visit func(place, reflect.Value) bool
 	depth int
+}
+
+// each shows every part of v that has the trait.
+func (m *model) each(root *node, v reflect.Value, seek trait, show func(place, reflect.Value)) {
+	t := tour{model: m, seek: seek, visit: func(at place, part reflect.Value) bool {
+		show(at, part)
+		return false
+	}}
+	t.through(root, v, origin)
 }
 
 // through takes an addressable value, and reports whether a visit changed it.
@@ -97,20 +99,23 @@ func (t *tour) throughFields(n *node, v reflect.Value, at place) (changed bool) 
 	return changed
 }
 
-func (t *tour) throughInterface(n *node, v reflect.Value, at place) bool {
-	if v.IsNil() || isBasic(v.Elem().Kind()) {
-		return false
+func (t *tour) throughInterface(n *node, v reflect.Value, at place) (changed bool) {
+	if t.seek == anAny {
+		changed = t.visit(at.then("!"), v)
 	}
-	held := t.of(v.Elem().Type(), n.scope)
-	if held.holds&t.seek == 0 {
-		return false
+	if v.IsNil() || isBasic(v.Elem().Kind()) {
+		return changed
+	}
+	inner := t.of(v.Elem().Type(), n.scope)
+	if inner.holds&t.seek == 0 {
+		return changed
 	}
 	content := addressable(v.Elem())
-	changed := t.through(held, content, at)
-	if changed {
-		v.Set(content)
+	if !t.through(inner, content, at) {
+		return changed
 	}
-	return changed
+	v.Set(content)
+	return true
 }
 
 func (t *tour) throughMap(n *node, v reflect.Value, at place) (changed bool) {
@@ -134,84 +139,4 @@ func (t *tour) throughMap(n *node, v reflect.Value, at place) (changed bool) {
 		}
 	}
 	return changed
-}
-
-// entry is an addressable copy of a map's key and value.
-type entry struct {
-	key, value reflect.Value
-	text       string // of the key, once sorted
-}
-
-func entriesOf(m reflect.Value) []entry {
-	n := m.Len()
-	keys, elems := reflect.MakeSlice(reflect.SliceOf(m.Type().Key()), n, n), reflect.MakeSlice(reflect.SliceOf(m.Type().Elem()), n, n)
-	entries := make([]entry, 0, n)
-	for it := m.MapRange(); it.Next(); {
-		e := entry{key: keys.Index(len(entries)), value: elems.Index(len(entries))}
-		e.key.SetIterKey(it)
-		e.value.SetIterValue(it)
-		entries = append(entries, e)
-	}
-	return entries
-}
-
-// sortByKey gives an order that a round trip keeps, even where it changes a key's width or zone.
-func sortByKey(entries []entry, tagKey string) {
-	for i := range entries {
-		if key := entries[i].key; isBasic(key.Kind()) {
-			entries[i].text = basicText(key)
-		} else {
-			text := keyText{tagKey: tagKey}
-			text.write(key, 0)
-			entries[i].text = text.parts.String() + text.offsets.String()
-		}
-	}
-	slices.SortFunc(entries, func(a, b entry) int { return cmp.Compare(a.text, b.text) })
-}
-
-func basicText(v reflect.Value) string {
-	switch {
-	case v.Kind() == reflect.String:
-		return v.String()
-	case v.CanInt():
-		return strconv.FormatInt(v.Int(), 10)
-	case v.CanUint():
-		return strconv.FormatUint(v.Uint(), 10)
-	case v.CanFloat():
-		return strconv.FormatFloat(v.Float(), 'g', -1, 64)
-	}
-	return strconv.FormatBool(v.Bool())
-}
-
-// keyText spells a composite key. The offsets of its times come last, so that they only break ties.
-type keyText struct {
-	tagKey         string
-	parts, offsets strings.Builder
-}
-
-func (k *keyText) write(v reflect.Value, pointers int) {
-	const maxPointers = 2 // enough for a netip.Addr, and the end of a cycle
-	switch kind := v.Kind(); {
-	case isBasic(kind):
-		k.parts.WriteString(strconv.Quote(basicText(v)))
-	case isTime(v.Type()):
-		t := timeAt(v)
-		_, offset := t.Zone()
-		fmt.Fprintf(&k.parts, "%d.%d;", t.Unix(), t.Nanosecond())
-		fmt.Fprintf(&k.offsets, "%d;", offset)
-	case kind == reflect.Array:
-		for i := range v.Len() {
-			k.write(v.Index(i), pointers)
-		}
-	case kind == reflect.Struct:
-		for f, part := range v.Fields() {
-			if f.Name != "_" && !leftOut(f, k.tagKey) {
-				k.write(exposed(part), pointers)
-			}
-		}
-	case (kind == reflect.Pointer || kind == reflect.Interface) && !v.IsNil() && pointers < maxPointers:
-		k.write(addressable(v.Elem()), pointers+1)
-	default:
-		k.parts.WriteString(";")
-	}
 }

@@ -1,22 +1,17 @@
 package values
 
 import (
-	"encoding/json"
 	"fmt"
 	"reflect"
-
-	"github.com/vmihailenco/msgpack/v5"
 
 	"github.com/tiercache/tiercache/codec"
 )
 
-// untyped finds what msgpack or JSON would garble inside an any, where no type tells the decoder
-// what the bytes meant. Plain data survives in a general form: a slice as a []any. A struct
-// would come back as a map, and a type with an encoding of its own as that encoding.
+// untyped finds what an any cannot hold under msgpack or JSON: a type that neither the payload nor
+// the annex can name, so that a reader would get a map for a struct, or a string for a UUID.
 type untyped struct {
 	codec codec.Codec
 	json  bool
-	seen  map[reflect.Type]bool
 }
 
 // checkUntyped accepts everything under a codec whose habits are unknown.
@@ -24,28 +19,29 @@ func checkUntyped(t reflect.Type, c codec.Codec) error {
 	if tagKey(c) == "" {
 		return nil
 	}
-	return untyped{codec: c, json: c == codec.JSON(), seen: map[reflect.Type]bool{}}.check(t)
+	return untyped{codec: c, json: c == codec.JSON()}.check(t)
 }
 
 func (u untyped) check(t reflect.Type) error {
-	if u.seen[t] {
-		return nil
-	}
-	u.seen[t] = true
 	switch {
-	case isRaw(t, u.codec.Name()):
+	// Earlier releases read no annex, and would take these two for strings.
+	case u.json && t == timeType:
+		return u.refuse(t, "would come back as text", "convert it to a string")
+	case u.json && t.Kind() == reflect.Slice && t.Elem().Kind() == reflect.Uint8 && leafNames[t] == "":
+		return u.refuse(t, "would come back as base64 text", "convert it to a string")
+	case leafNames[t] != "":
 		return nil
 	case encodesItself(t, u.codec.Name()):
 		if u.comesBack(t) {
 			return nil
 		}
 		return u.refuse(t, "would come back as its encoding, without its type", "convert it to a string")
-	case u.json && t.Kind() == reflect.Slice && t.Elem().Kind() == reflect.Uint8:
-		return u.refuse(t, "would come back as base64 text", "convert it to a string")
 	case t.Kind() == reflect.Map && !isScalar(t.Key()):
 		return u.refuse(t, "has keys that would not be found again", "use strings or numbers as keys")
 	case t.Kind() == reflect.Struct:
 		return u.refuse(t, "would come back as a map", "convert it to a map[string]any")
+	case t.Name() != "":
+		return u.refuse(t, "would come back without its name", "convert it to a plain "+t.Kind().String())
 	}
 	for part := range parts(t, everyField) {
 		if err := u.check(part); err != nil {
@@ -55,7 +51,7 @@ func (u untyped) check(t reflect.Type) error {
 	return nil
 }
 
-// comesBack tries it, since only msgpack knows its extensions: time.Time, and those registered with it.
+// comesBack tries it, since only msgpack knows the extensions that are registered with it.
 func (u untyped) comesBack(t reflect.Type) (same bool) {
 	defer func() { _ = recover() }() // a marshaler need not expect its zero value
 	var sent, got any = reflect.New(t).Interface(), nil
@@ -71,8 +67,3 @@ func (u untyped) refuse(t reflect.Type, cause, remedy string) error {
 }
 
 func isScalar(t reflect.Type) bool { return t.Kind() != reflect.Struct && t.Kind() != reflect.Array }
-
-// isRaw reports whether t stands for the data that it holds, already encoded.
-func isRaw(t reflect.Type, tagKey string) bool {
-	return tagKey == jsonTags && t == reflect.TypeFor[json.RawMessage]() || tagKey == msgpackTags && t == reflect.TypeFor[msgpack.RawMessage]()
-}

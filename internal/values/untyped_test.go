@@ -42,13 +42,33 @@ var _ = Describe("Inside an any", func() {
 	type point struct{ X, Y int }
 
 	DescribeTableSubtree("a value", func(c codec.Codec) {
-		DescribeTable("is refused by name if it would lose its meaning", func(v any, name string) {
-			Expect(refusal(c, map[string]any{"a": v})).To(MatchError(And(ContainSubstring(name), ContainSubstring("a field of its own type"))))
+		DescribeTable("comes back with its type", func(v any) {
+			expectKept(c, boxed(v))
+			expectKept(c, map[string]any{"a": v, "b": 1, "c": []any{"x", v}})
 		},
+			Entry("an int", 300),
+			Entry("the largest integer", uint64(math.MaxUint64)),
+			Entry("a whole float", 2.0),
+			Entry("a float32", float32(0.1)),
+			Entry("a duration", time.Second),
+			Entry("a JSON number", json.Number("1.50")),
+			Entry("a pointer", new(7)),
+			Entry("a slice", []string{"a"}),
+			Entry("a nil slice", []string(nil)),
+			Entry("an array", [16]byte{1}),
+			Entry("a map", map[int][]any{1: {int8(2), nil}}),
+			Entry("an empty map", map[int]string{}),
+		)
+
+		DescribeTable("is refused by name if it would lose its type", func(v any, name string) {
+			Expect(refusal(c, boxed(map[string]any{"a": v}))).
+				To(And(naming("Part[]"), MatchError(ContainSubstring(name)), MatchError(ContainSubstring("a field of its own type"))))
+		},
+			Entry("a struct", point{1, 2}, "point would come back as a map"),
+			Entry("a named number", level(3), "level would come back without its name"),
 			Entry("a UUID", id, "uuid.UUID"),
 			Entry("behind a pointer", &id, "uuid.UUID"),
 			Entry("in a slice", []uuid.UUID{id}, "uuid.UUID"),
-			Entry("in a struct", struct{ Owner uuid.UUID }{id}, "uuid.UUID"),
 			Entry("in another any", []any{map[int]any{1: id}}, "uuid.UUID"),
 			Entry("as a key", map[uuid.UUID]int{id: 1}, "uuid.UUID"),
 			Entry("an address", netip.MustParseAddr("192.0.2.1"), "netip.Addr"),
@@ -57,7 +77,7 @@ var _ = Describe("Inside an any", func() {
 		)
 
 		It("is left to a marshaler around it", func() {
-			Expect(roundTrip(c, []owned{{id}})).To(Equal([]owned{{id}}))
+			expectKept(c, []owned{{id}})
 			Expect(refusal(c, struct {
 				Kept owned
 				Lost any
@@ -69,7 +89,7 @@ var _ = Describe("Inside an any", func() {
 		Entry("under compression", codec.Compress(nil)),
 	)
 
-	DescribeTable("msgpack gives back what it can store again", func(sent, want any) {
+	DescribeTable("an entry without an annex gives a general form that can be stored again", func(sent, want any) {
 		got := roundTrip(nil, []any{sent})
 		Expect(got).To(Equal([]any{want}))
 		Expect(roundTrip(nil, got)).To(Equal(got))
@@ -86,6 +106,10 @@ var _ = Describe("Inside an any", func() {
 		Entry("no keys", map[int]string{}, map[string]any{}),
 	)
 
+	It("msgpack keeps a time with its zone, bytes and an extension", func() {
+		expectKept(nil, []any{newYear(berlin), []time.Time{newYear(time.UTC)}, []byte{1}, &badge{"gold"}})
+	})
+
 	It("msgpack refuses keys that are structs", func() {
 		Expect(refusal[any](nil, map[point]int{{1, 2}: 3})).To(MatchError(ContainSubstring("use strings or numbers as keys")))
 	})
@@ -93,7 +117,6 @@ var _ = Describe("Inside an any", func() {
 	It("JSON refuses what would become text, and keeps what is JSON already", func() {
 		Expect(refusal[any](codec.JSON(), noon)).To(MatchError(ContainSubstring("time.Time")))
 		Expect(refusal[any](codec.JSON(), []byte{1})).To(MatchError(ContainSubstring("base64")))
-		Expect(roundTrip[any](codec.JSON(), json.RawMessage(`[true]`))).To(Equal([]any{true}))
-		Expect(roundTrip[any](codec.JSON(), map[int]string{3: "a"})).To(Equal(map[string]any{"3": "a"}))
+		Expect(stored[any](codec.JSON(), json.RawMessage(`{"b":1,"a":2}`))).To(And(BeAssignableToTypeOf(json.RawMessage{}), MatchJSON(`{"b":1,"a":2}`)))
 	})
 })

@@ -1,9 +1,18 @@
 // Package values encodes, decodes, copies, compares and fingerprints the values of one cache.
+//
+// What comes out equals what went in, or storing it is an error. The codec's bytes, the payload, cannot say
+// everything, so [Handler.RoundTrip] takes these steps:
+//
+//   - The guard refuses what would harm the codec, such as a cycle (guard.go, untyped.go).
+//   - The model, made once for a type, tells where the codec can lose something (model.go). If nowhere, that is all.
+//   - A tour of those places (tour.go) notes what the payload dropped: zones, nil or empty, the type in an any.
+//   - The notes are stored as the annex (annex.go), with which each reader mends what it decodes (mend.go).
+//   - The audit compares the mended value with the original, and names a field that still differs (audit.go).
+//
+// A shape (shape.go) says that two builds store the same. A schema (schema.go) says that one can read the other's values.
 package values
 
 import (
-	"errors"
-	"fmt"
 	"reflect"
 	"slices"
 	"sync"
@@ -35,16 +44,9 @@ type Handler[V any] struct {
 	// It is nil if values are shared, or if assigning one already copies it.
 	Copy func(V) V
 
-	codec       codec.Codec
-	base        codec.Codec    // the codec without compression
-	guard       *guard         // nil if V cannot nest without end
-	comparer    codec.Comparer // or nil
-	tagKey      string
-	model       *model
-	root        *node           // V in the model
-	untagged    func() []uint64 // the other shapes that hold the same data
-	frames      sizer           // or nil
-	hidesFrames bool
+	coder
+	comparer codec.Comparer  // or nil
+	untagged func() []uint64 // the other shapes that hold the same data
 }
 
 // For returns the handler of V under c, or under msgpack if c is nil.
@@ -53,29 +55,18 @@ func For[V any](c codec.Codec, version int, shared bool) (*Handler[V], error) {
 	if c == nil {
 		c = codec.Msgpack()
 	}
-	t, base := reflect.TypeFor[V](), innermost(c)
-	if base.Name() == "" {
-		return nil, errors.New("the codec has no name: return one from its Name method")
-	}
-	if checker, ok := base.(codec.Checker); ok {
-		if err := checker.Check(t); err != nil {
-			return nil, fmt.Errorf("value type %s: %w", t, err)
-		}
+	t := reflect.TypeFor[V]()
+	coder, err := coderFor(t, c)
+	if err != nil {
+		return nil, err
 	}
 	h := &Handler[V]{
-		Shape: shapeOf(t, c, version), Codec: c.Name(),
-		codec: c, base: base, guard: guardFor(t, base), tagKey: tagKey(base), model: &model{tagKey: tagKey(base)},
-		untagged: sync.OnceValue(func() []uint64 { return untaggedShapes(t, c, version) }),
-		frames:   framesOf(c), hidesFrames: hidesFrames(c),
+		Shape: shapeOf(t, c, version), Schema: schemaOf(coder.root, c, version), Codec: c.Name(),
+		coder: coder, untagged: sync.OnceValue(func() []uint64 { return untaggedShapes(t, c, version) }),
 	}
-	h.root = &node{setting: setting{typ: t}}
-	if _, ownSchema := base.(codec.Describer); !ownSchema { // otherwise the Go type says nothing of what is stored
-		h.root = h.model.of(t, byCodec)
-	}
-	h.Schema = schemaOf(h.root, c, version)
-	h.comparer, _ = base.(codec.Comparer)
+	h.comparer, _ = coder.base.(codec.Comparer)
 	if !shared {
-		h.Copy = copierFor[V](base)
+		h.Copy = copierFor[V](coder.base)
 	}
 	return h, nil
 }
@@ -101,80 +92,28 @@ func (h *Handler[V]) Opens(shape uint64) bool {
 
 // Encode returns the payload of v. It refuses a value that is cyclic, nests
 // deeper than MaxDepth or is over MaxSize, and turns a panic into an error.
-func (h *Handler[V]) Encode(v V) (data []byte, err error) {
-	if h.guard != nil {
-		err = h.guard.check(reflect.ValueOf(&v).Elem())
-	}
-	if err == nil {
-		data, err = marshal(h.codec, &v)
-	}
-	if err != nil {
-		return nil, failure[V]("encode", h.blame(reflect.ValueOf(&v).Elem(), err))
-	}
-	return data, nil
-}
+func (h *Handler[V]) Encode(v V) ([]byte, error) { return h.encode(&v) }
 
-func marshal[V any](c codec.Codec, v *V) (data []byte, err error) {
-	defer recoverInto(&err)
-	data, err = c.Marshal(v)
-	if err == nil && len(data) > MaxSize {
-		return nil, codec.ErrTooLarge
+// RoundTrip returns v's bytes, and what they decode to. With no codec, that is v itself.
+// If that would not equal v, it returns an error that names the field.
+func (h *Handler[V]) RoundTrip(v V) (_ Encoded, zero V, _ error) {
+	if h.codec == nil {
+		return Encoded{}, v, nil
 	}
-	return data, err
+	decoded := new(V)
+	e, err := h.roundTrip(new(v), decoded)
+	if err != nil {
+		return Encoded{}, zero, err
+	}
+	return e, *decoded, nil
 }
 
 // Decode returns a new value, or the zero value and an error, also after a panic.
 // The caller must have verified a checksum of both parts: codecs trust the lengths in a payload.
-func (h *Handler[V]) Decode(e Encoded) (V, error) {
-	v, err := h.unmarshal(e.Payload)
-	if err == nil && len(e.Annex) > 0 {
-		err = h.applyAnnex(v, e.Annex)
-	}
-	if err != nil {
-		var zero V
-		return zero, failure[V]("decode", err)
+func (h *Handler[V]) Decode(e Encoded) (zero V, _ error) {
+	v := new(V)
+	if err := h.decode(e, v); err != nil {
+		return zero, err
 	}
 	return *v, nil
-}
-
-func (h *Handler[V]) unmarshal(payload []byte) (_ *V, err error) {
-	defer recoverInto(&err)
-	if len(payload) > MaxSize {
-		return nil, codec.ErrTooLarge
-	}
-	v := new(V)
-	return v, h.codec.Unmarshal(payload, v)
-}
-
-func (h *Handler[V]) applyAnnex(v *V, annex []byte) (err error) {
-	defer recoverInto(&err)
-	columns, err := decodeAnnex(annex)
-	if err != nil {
-		return err
-	}
-	return h.model.mend(h.root, reflect.ValueOf(v).Elem(), columns)
-}
-
-// recoverInto, when deferred, turns a panic into an error.
-func recoverInto(err *error) {
-	if panicked := recover(); panicked != nil {
-		*err = fmt.Errorf("panic: %v", panicked)
-	}
-}
-
-func failure[V any](step string, err error) error {
-	return fmt.Errorf("%s %s: %w", step, reflect.TypeFor[V](), err)
-}
-
-type unwrapper interface{ Unwrap() codec.Codec }
-
-// innermost looks through compression to the codec that deals with types.
-func innermost(c codec.Codec) codec.Codec {
-	for {
-		wrapper, ok := c.(unwrapper)
-		if !ok {
-			return c
-		}
-		c = wrapper.Unwrap()
-	}
 }

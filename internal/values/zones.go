@@ -30,6 +30,20 @@ func zoneOf(t time.Time) note {
 	return n
 }
 
+// setZone moves a decoded time to the noted zone.
+func setZone(t *time.Time, n note, fromRFC3339 bool) (changed bool) {
+	mended := *t
+	if fromRFC3339 {
+		mended = withOffsetSeconds(mended, n.offset)
+	}
+	mended = inZone(mended, n)
+	if mended.Location() == t.Location() && mended.Equal(*t) { // an unmarshaler may have returned shared memory
+		return false
+	}
+	*t = mended
+	return true
+}
+
 // inZone returns t in the noted zone. Where this process lacks that zone, or gives it another
 // offset at that instant, a fixed zone stands in.
 func inZone(t time.Time, n note) time.Time {
@@ -61,6 +75,9 @@ func withOffsetSeconds(t time.Time, offset int) time.Time {
 	}
 	return t
 }
+
+// withinAMinute allows for what withOffsetSeconds corrects.
+func withinAMinute(a, b time.Time) bool { return a.Sub(b).Abs() < time.Minute }
 
 // locations spares each value a zone of its own, and each decoding a read of the zone database.
 var locations locationCache

@@ -30,7 +30,9 @@ type Type struct {
 // Field is a field under its stored name.
 type Field struct {
 	Name string `json:"name"`
-	Type int    `json:"type"`
+	// Number is that of a protobuf field or constant.
+	Number int `json:"number,omitempty"`
+	Type   int `json:"type"`
 	// Form is an option of the field that changes how its type is encoded.
 	Form string `json:"form,omitempty"`
 }
@@ -52,44 +54,57 @@ func (l Layout) Reads(stored Layout) bool {
 	if !l.valid() || !stored.valid() {
 		return false
 	}
-	type pair struct{ ours, theirs int }
-	queue, seen := []pair{{}}, map[pair]bool{{}: true}
-	match := func(ours, theirs int) {
-		if p := (pair{ours, theirs}); !seen[p] {
-			seen[p] = true
-			queue = append(queue, p)
-		}
+	m := matcher{ours: l, theirs: stored, seen: map[[2]int]bool{}}
+	if !m.types(0, 0) {
+		return false
 	}
-	for i := 0; i < len(queue); i++ {
-		ours, theirs := l[queue[i].ours], stored[queue[i].theirs]
-		if ours.Kind != theirs.Kind || len(ours.Of) != len(theirs.Of) {
-			return false
-		}
-		if (ours.Fixed || theirs.Fixed) && !slices.EqualFunc(ours.Fields, theirs.Fields, sameName) {
-			return false
-		}
-		for j := range ours.Of {
-			match(ours.Of[j], theirs.Of[j])
-		}
-		shared := 0
-		for _, f := range theirs.Fields {
-			j := slices.IndexFunc(ours.Fields, func(own Field) bool { return sameName(own, f) })
-			switch {
-			case j >= 0 && ours.Fields[j].Form == f.Form:
-				shared++
-				match(ours.Fields[j].Type, f.Type)
-			case j >= 0, ours.mistakes(f.Name), stored.interns(f, map[int]bool{}):
-				return false
-			}
-		}
-		if shared < len(ours.Fields) && shared < len(theirs.Fields) { // a gain and a loss may be a rename
-			return false
-		}
-	}
-	return true
+	// A field that left one struct and joined another has moved, and would read as zero.
+	return !slices.ContainsFunc(m.lost, func(name string) bool { return slices.Contains(m.gained, name) })
 }
 
-func sameName(a, b Field) bool { return a.Name == b.Name }
+// matcher walks two layouts side by side.
+type matcher struct {
+	ours, theirs Layout
+	seen         map[[2]int]bool
+	gained, lost []string // the names of fields, in all structs
+}
+
+func (m *matcher) types(i, j int) bool {
+	if m.seen[[2]int{i, j}] {
+		return true
+	}
+	m.seen[[2]int{i, j}] = true
+	ours, theirs := m.ours[i], m.theirs[j]
+	if (ours.Fixed || theirs.Fixed) && !slices.EqualFunc(ours.Fields, theirs.Fields, Field.is) {
+		return false
+	}
+	return ours.Kind == theirs.Kind && slices.EqualFunc(ours.Of, theirs.Of, m.types) && m.fields(ours, theirs)
+}
+
+func (m *matcher) fields(ours, theirs Type) bool {
+	gained, lost := false, false
+	for _, f := range ours.Fields {
+		if !slices.ContainsFunc(theirs.Fields, f.is) {
+			gained, m.gained = true, append(m.gained, f.Name)
+		}
+	}
+	for _, f := range theirs.Fields {
+		i := slices.IndexFunc(ours.Fields, f.is)
+		switch {
+		case i >= 0:
+			if ours.Fields[i].Form != f.Form || !m.types(ours.Fields[i].Type, f.Type) {
+				return false
+			}
+		case ours.mistakes(f.Name) || m.theirs.interns(f, map[int]bool{}):
+			return false
+		default:
+			lost, m.lost = true, append(m.lost, f.Name)
+		}
+	}
+	return !gained || !lost // both at once may be a rename
+}
+
+func (f Field) is(other Field) bool { return f.Name == other.Name && f.Number == other.Number }
 
 // mistakes reports whether the decoder would put a field that t does not have into one that it has.
 func (t Type) mistakes(name string) bool {
