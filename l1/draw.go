@@ -20,22 +20,17 @@ type drawer struct {
 // go round the store, in an arbitrary order, to the next entry that was hit since they last passed
 // it; so while n keys are being read, 1.5n draws reach them all. The third, and any that finds no such
 // entry, picks among the keys of the last four seconds in proportion to their hits.
-func (s *Store[K, T]) Draw() (K, *Entry[K, T]) {
+func (s *Store[K, T]) Draw() *Entry[K, T] {
 	s.drawer.mu.Lock()
 	defer s.drawer.mu.Unlock()
 	first, second := s.drawInTurn, s.drawHot
 	if s.drawer.draws++; s.drawer.draws%hotDraws == 0 {
 		first, second = second, first
 	}
-	e := first()
-	if e == nil {
-		e = second()
+	if e := first(); e != nil {
+		return e
 	}
-	if e == nil {
-		var none K
-		return none, nil
-	}
-	return detached(e.key), e
+	return second()
 }
 
 func (s *Store[K, T]) drawInTurn() *Entry[K, T] {

@@ -7,7 +7,7 @@ import (
 	"unsafe"
 )
 
-// Entry is one key's place in a Store. Allocate it, fill Item and Put it once. Never copy it.
+// Entry is one key's place in a Store. Get it from NewEntry, fill Item and Put it once. Never copy it.
 type Entry[K comparable, T any] struct {
 	state atomic.Uint32 // a state
 	cost  uint32        // in the unit of the limit
@@ -80,20 +80,45 @@ func (e *Entry[K, T]) use() (touches int) {
 // shortKey is the longest string key that NewEntry stores with its entry.
 const shortKey = 16
 
-// NewEntry returns an empty entry, to be Put under key. It is new(Entry), except that it keeps a short
-// string key in the same allocation. Comparing a key whose bytes lie elsewhere is a cache miss of its
-// own, about a quarter of a hit in a large store.
-func NewEntry[K comparable, T any](key K) *Entry[K, T] {
-	if !isString[K]() || len(*asString(&key)) > shortKey {
-		return new(Entry[K, T])
-	}
-	both := new(struct {
-		text  [shortKey]byte
-		entry Entry[K, T]
-	})
-	*asString(&both.entry.key) = unsafe.String(&both.text[0], copy(both.text[:], *asString(&key)))
-	return &both.entry
+// withValue keeps a value just before its entry. A hit then finds both in one cache line, and yet the
+// store is compiled once for all types of value.
+type withValue[V any, K comparable, T any] struct {
+	value V
+	entry Entry[K, T]
 }
+
+// NewEntry returns an empty entry for a key, with room for a V.
+//
+// It keeps a short string key in the same allocation. Comparing a key whose bytes lie elsewhere is a
+// cache miss of its own, about a quarter of a hit in a large store.
+func NewEntry[V any, K comparable, T any](key K) *Entry[K, T] {
+	if !isString[K]() || len(*asString(&key)) > shortKey {
+		both := new(withValue[V, K, T])
+		both.entry.key = key
+		return &both.entry
+	}
+	all := new(struct {
+		text [shortKey]byte
+		both withValue[V, K, T]
+	})
+	*asString(&all.both.entry.key) = unsafe.String(&all.text[0], copy(all.text[:], *asString(&key)))
+	return &all.both.entry
+}
+
+// ValueOf returns the room that NewEntry made, with the same V.
+func ValueOf[V any, K comparable, T any](e *Entry[K, T]) *V {
+	var layout *withValue[V, K, T]
+	return (*V)(unsafe.Add(unsafe.Pointer(e), -int(unsafe.Offsetof(layout.entry))))
+}
+
+// EntryOf returns the entry whose Item this is.
+func EntryOf[K comparable, T any](item *T) *Entry[K, T] {
+	var layout *Entry[K, T]
+	return (*Entry[K, T])(unsafe.Add(unsafe.Pointer(item), -int(unsafe.Offsetof(layout.Item))))
+}
+
+// Key returns the entry's key, in memory of its own.
+func (e *Entry[K, T]) Key() K { return detached(e.key) }
 
 func isString[K comparable]() bool { return reflect.TypeFor[K]().Kind() == reflect.String }
 

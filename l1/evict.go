@@ -155,11 +155,4 @@ func (s *Store[K, T]) evict(hash uint64, e *Entry[K, T], from place) {
 	}
 	s.evictions++
 	s.remove(hash, e)
-	s.reportEviction(e)
-}
-
-func (s *Store[K, T]) reportEviction(e *Entry[K, T]) {
-	if s.onEvict != nil {
-		s.onEvict(e.key, e)
-	}
 }

@@ -4,11 +4,8 @@ import "math"
 
 // Hold is Put for a store whose entries are the only ones there are, and which is given no Put. It evicts
 // none but transient entries. If that leaves no room it returns false, and the key's entry stays.
-func (s *Store[K, T]) Hold(key K, e *Entry[K, T], size int64, transient bool) bool {
-	if e.key != key { // else NewEntry has put it there
-		e.key = key
-	}
-	cost, hash := s.costOf(size), s.table.hash(key)
+func (s *Store[K, T]) Hold(e *Entry[K, T], size int64, transient bool) bool {
+	cost, hash := s.costOf(size), s.table.hash(e.key)
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -16,7 +13,7 @@ func (s *Store[K, T]) Hold(key K, e *Entry[K, T], size int64, transient bool) bo
 	if old != nil && old.place() == inProtected {
 		room += int64(old.cost)
 	}
-	if s.closed || cost > min(room, math.MaxUint32) || (old != nil && old.key != key) {
+	if s.closed || cost > min(room, math.MaxUint32) || (old != nil && old.key != e.key) {
 		return false
 	}
 	if old != nil {

@@ -58,7 +58,6 @@ type Store[K comparable, T any] struct {
 	// Costs are in bytes, or 1 for each entry.
 	inBytes bool
 	limit   int64
-	onEvict func(K, *Entry[K, T]) // or nil
 
 	mu                 sync.Mutex
 	costs              [places]int64
@@ -77,12 +76,7 @@ type Store[K comparable, T any] struct {
 
 // New returns an empty Store, which must be closed. It is small, and has no goroutine, until it is
 // three quarters full.
-func New[K comparable, T any](limits Limits) (*Store[K, T], error) {
-	return NewWithClock[K, T](limits, clock.NewCoarse())
-}
-
-// NewWithClock is New for stores that share one clock.
-func NewWithClock[K comparable, T any](limits Limits, coarse *clock.Coarse) (*Store[K, T], error) {
+func New[K comparable, T any](limits Limits, coarse *clock.Coarse) (*Store[K, T], error) {
 	if limits.Entries < 0 || limits.Bytes < 0 || (limits.Entries == 0) == (limits.Bytes == 0) {
 		return nil, fmt.Errorf("l1: limits of %d entries and %d bytes: set exactly one, above zero",
 			limits.Entries, limits.Bytes)
@@ -103,28 +97,19 @@ func NewWithClock[K comparable, T any](limits Limits, coarse *clock.Coarse) (*St
 	return s, nil
 }
 
-// OnEvict has f told of each entry that is evicted to make room, or that Put does not keep; not of
-// those that are deleted, closed out, or superseded by a Put of their key. Call it before the first
-// Put. f may run under the store's lock, and must not call the store.
-func (s *Store[K, T]) OnEvict(f func(K, *Entry[K, T])) { s.onEvict = f }
-
 // Find returns key's entry, or nil. It takes no lock and has no side effect.
 func (s *Store[K, T]) Find(key K) *Entry[K, T] { return s.table.find(key) }
 
-// Put makes e the entry of key, visible to Find on return. An entry that it replaces passes on its
+// Put makes e the entry of its key, visible to Find on return. An entry that it replaces passes on its
 // place and popularity. size is the bytes of key and value; a limit in entries ignores it.
 //
 // Transient entries never enter the main part, and take at most a tenth of the limit from the others.
 // An entry larger than a fifth of the limit is kept only if the main part leaves room for it.
 // Kept or not, it removes the key's previous entry.
-func (s *Store[K, T]) Put(key K, e *Entry[K, T], size int64, transient bool) {
-	if e.key != key { // else NewEntry has put it there
-		e.key = key
-	}
-	cost := s.costOf(size)
+func (s *Store[K, T]) Put(e *Entry[K, T], size int64, transient bool) {
+	key, cost := e.key, s.costOf(size)
 	if key != key || cost > min(s.limit, math.MaxUint32) { //nolint:gocritic // a key holding NaN could never be found or removed
 		s.Delete(key)
-		s.reportEviction(e)
 		return
 	}
 	e.cost = uint32(cost) //nolint:gosec // checked above
@@ -137,14 +122,10 @@ func (s *Store[K, T]) Put(key K, e *Entry[K, T], size int64, transient bool) {
 		if old != nil {
 			s.remove(hash, old)
 		}
-		s.reportEviction(e)
 	case old == nil:
 		s.add(hash, e, transient)
 	default:
 		s.replace(hash, old, e, transient)
-		if old.key != key { // two keys with one hash
-			s.reportEviction(old)
-		}
 	}
 	s.fillMain()
 }
@@ -163,12 +144,12 @@ func (s *Store[K, T]) Delete(key K) {
 }
 
 // All visits the entries without a lock. It may miss those that are put meanwhile.
-func (s *Store[K, T]) All() iter.Seq2[K, *Entry[K, T]] {
-	return func(yield func(K, *Entry[K, T]) bool) {
+func (s *Store[K, T]) All() iter.Seq[*Entry[K, T]] {
+	return func(yield func(*Entry[K, T]) bool) {
 		buckets := *s.table.buckets.Load()
 		for i := range buckets {
 			for slot := range bucketSlots {
-				if e := buckets[i].slots[slot].Load(); e != nil && !yield(e.key, e) {
+				if e := buckets[i].slots[slot].Load(); e != nil && !yield(e) {
 					return
 				}
 			}

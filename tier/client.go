@@ -78,14 +78,7 @@ type Client struct {
 	writes      *tasks.Group // closed last, since a write that Close waits for may delete tags
 
 	mu     sync.Mutex
-	caches map[string]anyCache // nil once closed
-}
-
-// anyCache is a Cache of any types.
-type anyCache interface {
-	Name() string
-	Stats() Stats
-	Close(context.Context) error
+	caches map[string]*core // nil once closed
 }
 
 // Open returns a Client; a process needs one. It succeeds while Redis is down, after waiting half a
@@ -106,23 +99,23 @@ func Open(opts Options) (*Client, error) {
 		return nil, fmt.Errorf("tier: Options.Redis: %w", err)
 	}
 	return &Client{node: node, loadContext: opts.LoadContext, outageGrace: cmp.Or(opts.OutageGrace, 5*time.Second), clock: clock.NewCoarse(),
-		tasks: tasks.NewGroup(), writes: tasks.NewGroup(), caches: map[string]anyCache{}}, nil
+		tasks: tasks.NewGroup(), writes: tasks.NewGroup(), caches: map[string]*core{}}, nil
 }
 
 // add returns false if the Client is closed.
-func (c *Client) add(cache anyCache) bool {
+func (c *Client) add(cache *core) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.caches != nil {
-		c.caches[cache.Name()] = cache
+		c.caches[cache.name] = cache
 	}
 	return c.caches != nil
 }
 
-func (c *Client) remove(cache anyCache) {
+func (c *Client) remove(cache *core) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	delete(c.caches, cache.Name())
+	delete(c.caches, cache.name)
 }
 
 // DeleteTags invalidates every entry that carries any of the tags, in every cache and on every
@@ -147,7 +140,7 @@ func (c *Client) Close(ctx context.Context) error {
 		errs := make([]error, len(caches))
 		var closing sync.WaitGroup
 		for i, cache := range caches {
-			closing.Go(func() { errs[i] = cache.Close(ctx) })
+			closing.Go(func() { errs[i] = cache.close(ctx) })
 		}
 		closing.Wait()
 		errs = append(errs, drain(), c.writes.Close(ctx, func(drain func() error) error { return drain() }))

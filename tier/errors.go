@@ -33,3 +33,5 @@ var (
 )
 
 var errInsideUpdate = errors.New("tier: the key is locked by the Update that this call is inside; Update invalidates it when write returns")
+
+var errNoOwnLoader = errors.New("tier: GetOrLoad was given no loader: pass one, or call Get")

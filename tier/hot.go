@@ -1,26 +1,43 @@
 package tier
 
+import (
+	"github.com/tiercache/tiercache/internal/clock"
+	"github.com/tiercache/tiercache/internal/copies"
+	"github.com/tiercache/tiercache/l1"
+)
 // TryGet returns the key's value if L1 can serve it, and never waits. Otherwise it starts a fetch, so
 // that a later call succeeds. A key that is tried regularly is renewed before its copy runs out.
 func (c *Cache[K, V]) TryGet(key K) (value V, ok bool) {
 	key = c.spell(key)
 	now := c.clock.Now()
-	if e := c.l1.Find(key); e != nil && c.quick(&e.Item, now) && now < c.keeper.RenewAt(&e.Item) {
+	if e := c.l1.Find(key); e != nil && c.core.quick(&e.Item, now) && now < c.core.keeper.RenewAt(&e.Item) {
 		c.l1.Hit(e)
-		return c.private(e.Item.Value), true
+		return c.private(*l1.ValueOf[V](e)), true
 	}
-	a, hit := c.table.Serve(key)
-	if !hit {
-		c.fetcher.Start(key)
-		return value, false
+	if it := c.keys.try(key); it != nil {
+		return c.valueOf(it), true
 	}
-	if c.count(a); a.Item.NotFound {
-		return value, false
+	return value, false
+}
+
+// try returns the key's copy if L1 can serve it and it has a value.
+func (k *keyed[K]) try(key K) *copies.Item {
+	it, now := k.store.Find(key), clock.Now()
+	if !k.table.Servable(it, now) {
+		if own, err := k.own(key); err == nil { // Get reports a bad key
+			k.fetcher.Start(own)
+		}
+		return nil
 	}
-	if !a.Stale && now >= c.keeper.RenewAt(a.Item) && a.Item.ClaimRenewal() {
-		c.keeper.Renew(key)
+	a := k.table.Hit(it, now)
+	k.count(a)
+	if it.NotFound {
+		return nil
 	}
-	return c.private(a.Item.Value), true
+	if !a.Stale && now >= k.keeper.RenewAt(it) && it.ClaimRenewal() {
+		k.keeper.Renew(k.store.KeyOf(it))
+	}
+	return it
 }
 
 const hotKeysShown = 100
@@ -33,11 +50,13 @@ type HotKey[K comparable] struct {
 
 // HotKeys returns this instance's hottest keys of the last few seconds, hottest first: up to 100, or
 // KeepHot if that is more.
-func (c *Cache[K, V]) HotKeys() []HotKey[K] {
-	hottest := c.l1.Hottest(max(hotKeysShown, c.cfg.KeepHot))
-	keys := make([]HotKey[K], len(hottest))
+func (c *Cache[K, V]) HotKeys() []HotKey[K] { return c.keys.hottest() }
+
+func (k *keyed[K]) hottest() []HotKey[K] {
+	hottest := k.store.L1.Hottest(max(hotKeysShown, k.keepHot))
+	shown := make([]HotKey[K], len(hottest))
 	for i, hot := range hottest {
-		keys[i] = HotKey[K](hot)
+		shown[i] = HotKey[K](hot)
 	}
-	return keys
+	return shown
 }

@@ -1,105 +1,92 @@
 package tier
 
 import (
-	"cmp"
 	"context"
 	"errors"
-	"fmt"
-	"sync"
+	"reflect"
+	"time"
 
-	"github.com/tiercache/tiercache/internal/admit"
 	"github.com/tiercache/tiercache/internal/copies"
 	"github.com/tiercache/tiercache/internal/fetch"
-	"github.com/tiercache/tiercache/internal/fleet"
-	"github.com/tiercache/tiercache/internal/keeper"
 	"github.com/tiercache/tiercache/internal/keys"
-	"github.com/tiercache/tiercache/internal/tasks"
+	"github.com/tiercache/tiercache/internal/traits"
 	"github.com/tiercache/tiercache/internal/values"
 	"github.com/tiercache/tiercache/l1"
 )
 
 // New returns a Cache, or an error that names the setting or type at fault.
 func New[K comparable, V any](client *Client, cfg Config[K, V]) (*Cache[K, V], error) {
-	return build(client, cfg, (*Cache[K, V]).assemble)
+	return build(client, &cfg, false)
 }
 
-func build[K comparable, V any](client *Client, cfg Config[K, V], assemble func(*Cache[K, V]) error) (*Cache[K, V], error) {
+func build[K comparable, V any](client *Client, cfg *Config[K, V], derived bool) (*Cache[K, V], error) {
 	if client == nil {
 		return nil, errors.New("tier: the Client is nil: get one from Open")
 	}
-	c := &Cache[K, V]{cfg: cfg, client: client, clock: client.clock, normalize: cfg.Normalize, tasks: tasks.NewGroup(), carrier: cfg.traits(client)}
-	if err := client.tasks.Do(func() error { return assemble(c) }); err != nil {
-		return nil, fmt.Errorf("tier: cache %q: %w", cfg.Name, err)
+	c := &Cache[K, V]{clock: client.clock, normalize: cfg.Normalize, fallback: cfg.Fallback}
+	c.core.client, c.core.settings = client, settingsOf(cfg, derived)
+	c.keys = keyed[K]{core: &c.core, normalize: cfg.Normalize}
+	c.carrier = traits.Carry(traits.Traits{NoLoader: cfg.NoLoader, Log: client.node.Log})
+	if err := client.tasks.Do(func() error { return c.open(cfg) }); err != nil {
+		return nil, c.core.named(err)
 	}
 	return c, nil
 }
 
-func (c *Cache[K, V]) assemble() error {
-	c.cfg = c.cfg.withDefaults()
-	cfg, node := &c.cfg, c.client.node
-	if err := cmp.Or(cfg.checkLoader(), cfg.check()); err != nil {
+func (c *Cache[K, V]) open(cfg *Config[K, V]) (err error) {
+	s := &c.core.settings
+	if err := s.complete(); err != nil {
 		return err
 	}
 	form, err := keys.For[K]()
 	if err != nil {
 		return err
 	}
-	handler, err := values.For[V](cfg.Codec, cfg.Version, cfg.Shared)
+	handler, err := s.handlerOf(reflect.TypeFor[V]())
+	if err == nil && !cfg.Shared {
+		c.copy, err = values.Copier[V](handler)
+	}
 	if err != nil {
 		return err
 	}
-	c.fleet = node.NewCache(fleet.Spec{
-		Name: cfg.Name, Keys: form.Describe(), Codec: handler.Codec,
-		Strong: cfg.Strong, ReplicaLag: cfg.ReplicaLag, Filtered: cfg.Filter != nil, Tagged: cfg.Tags != nil,
-		L1TTL: cfg.L1TTL, L2TTL: cfg.L2TTL, RefreshAfter: cfg.RefreshAfter, Version: cfg.Version, NoLoader: cfg.NoLoader, Normalized: cfg.Normalize != nil, VerifyRate: cfg.VerifyRate,
+	if c.l1, err = l1.New[K, copies.Item](s.limits, c.clock); err != nil {
+		return err
+	}
+	c.keys.store = copies.NewStore[K, V](c.l1, form)
+	err = c.core.open(parts{
+		store: c.keys.store, keyForm: form.Describe(), values: handler,
+		callbacks: callbacksOf(cfg, &c.keys), scanKeys: c.keys.scanner(cfg.Filter), onMismatch: c.reporter(cfg.OnMismatch),
 	})
-	if cfg.NoLoader {
-		c.fleet.Schema = fleet.Schema{Shape: handler.Shape, Encoded: handler.Schema.Encode()}
-	}
-	if err := c.makeParts(form, handler); err != nil {
-		return err
-	}
-	c.fetcher.Open(node.Remote)
-	return c.attach()
+	c.barrier = c.core.fleet.Judge.Barrier()
+	return err
 }
 
-// makeParts builds what every kind of cache has.
-func (c *Cache[K, V]) makeParts(form *keys.Form[K], handler *values.Handler[V]) (err error) {
-	cfg := &c.cfg
-	if c.l1, err = l1.NewWithClock[K, copies.Item[V]](l1.Limits{Entries: cfg.L1Entries, Bytes: cfg.L1Bytes}, c.clock); err != nil {
-		return err
+// callbacksOf hides the types of the user's functions.
+func callbacksOf[K comparable, V any](cfg *Config[K, V], k *keyed[K]) (calls fetch.Callbacks) {
+	if load := cfg.Load; load != nil {
+		calls.Load = func(ctx context.Context, key copies.Key) (any, error) {
+			value, err := load(ctx, k.store.Typed(key))
+			return &value, err
+		}
 	}
-	c.barrier, c.copy, c.source = c.fleet.Judge.Barrier(), handler.Copy, sync.OnceValue(c.becomeSource)
-	c.place.Store(c.fleet.Place)
-
-	c.table = &copies.Table[K, V]{L1: c.l1, Judge: c.fleet.Judge, Keys: form, Place: &c.place, Lifetimes: copies.Lifetimes[V]{
-		L1TTL: cfg.L1TTL, L2TTL: cfg.L2TTL, RefreshAfter: cfg.RefreshAfter, RefreshAhead: cfg.RefreshAhead,
-		NotFoundTTL: cfg.NotFoundTTL, Jitter: cfg.Jitter, RecheckAfter: cfg.L1TTL,
-	}}
-	c.table.Open()
-	c.fetcher = &fetch.Fetcher[K, V]{
-		Load: cfg.Load, LoadMany: cfg.LoadMany, Normalize: cfg.Normalize, Tags: cfg.Tags, ExpiresAt: cfg.ExpiresAt,
-		LoadContext: c.client.loadContext, LoadTimeout: cfg.LoadTimeout, WaitFresh: cfg.WaitFresh,
-		Table: c.table, Fleet: c.fleet, Values: handler, Limiter: admit.New(cfg.MaxLoads, cfg.LoadRate), Tasks: c.tasks,
-		AsSource: c.source, OutageGrace: c.client.outageGrace, Log: c.client.node.Log.With("cache", cfg.Name),
+	if load := cfg.LoadMany; load != nil {
+		calls.LoadMany = func(ctx context.Context, asked []copies.Key) ([]any, error) {
+			found, err := load(ctx, k.typed(asked))
+			if err != nil {
+				return nil, err
+			}
+			given, rows := make([]K, 0, len(found)), make([]any, 0, len(found))
+			for key, row := range found {
+				given, rows = append(given, key), append(rows, &row)
+			}
+			return k.asAsked(asked, given, rows)
+		}
 	}
-	return nil
-}
-
-// attach joins the Client, and starts what runs in the background.
-func (c *Cache[K, V]) attach() error {
-	if err := c.fleet.Attach(c.client.tasks.Open, c.table); err != nil {
-		c.table.Close()
-		return err
+	if tags := cfg.Tags; tags != nil {
+		calls.Tags = func(key copies.Key, value any) []string { return tags(k.store.Typed(key), *value.(*V)) }
 	}
-	if c.keeper = keeper.New(c.fetcher, c.cfg.KeepHot); c.cfg.Filter != nil {
-		c.tasks.Go(c.keepFilter)
+	if end := cfg.ExpiresAt; end != nil {
+		calls.ExpiresAt = func(key copies.Key, value any) time.Time { return end(k.store.Typed(key), *value.(*V)) }
 	}
-	if c.cfg.VerifyRate > 0 {
-		c.startVerifying()
-	}
-	if !c.client.add(c) {
-		return cmp.Or(c.Close(context.Background()), ErrClosed)
-	}
-	return nil
+	return calls
 }

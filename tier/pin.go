@@ -12,62 +12,84 @@ import (
 
 // Pinned is a key's value, kept at hand for a loop that must not wait. It is safe for concurrent use.
 type Pinned[V any] struct {
-	pin     *keeper.Pin[V]
-	current func(*copies.Item[V]) bool
-	copy    func(V) V
-	closed  atomic.Bool
-	unpin   func()
+	pin     *pin
+	valueOf func(*copies.Item) V
 }
 
 // Pin reads a key as Get does, without Fallback, and then keeps its value up to date in the
 // background until Close. A cache can pin 100,000 keys; they are not counted in L1's bound.
 func (c *Cache[K, V]) Pin(ctx context.Context, key K) (*Pinned[V], error) {
-	key = c.spell(key)
-	p, unpin, err := c.keeper.Pin(key)
+	own, err := c.keys.own(c.spell(key))
 	if err != nil {
 		return nil, err
 	}
-	a := c.fetcher.ReadOne(ctx, key)
-	if c.count(a); a.Err == nil && a.Item.NotFound {
-		a.Err = ErrNotFound
+	p, err := c.core.pin(ctx, own)
+	if err != nil {
+		return nil, err
 	}
-	if a.Err != nil {
-		unpin()
-		return nil, a.Err
-	}
-	if last := p.Last.Load(); last == nil || last.LoadedAt <= a.Item.LoadedAt { // it was not cached
-		p.Last.CompareAndSwap(last, a.Item)
-	}
-	return &Pinned[V]{pin: p, current: c.isCurrent, copy: c.copy, unpin: sync.OnceFunc(unpin)}, nil
+	return &Pinned[V]{pin: p, valueOf: c.valueOf}, nil
 }
 
 // Value returns the last value known, without waiting. current is false while that may be out of
 // date: from an invalidation until the reload, while it is stale or past its end, if the row is gone,
 // and after Close.
 func (p *Pinned[V]) Value() (last V, current bool) {
-	it := p.pin.Current.Load()
-	if current = it != nil && !p.closed.Load() && p.current(it); !current {
-		it = p.pin.Last.Load()
-	}
-	if p.copy != nil {
-		return p.copy(it.Value), current
-	}
-	return it.Value, current
+	it, current := p.pin.item()
+	return p.valueOf(it), current
 }
 
 // Close stops following the key. It may be called twice.
 func (p *Pinned[V]) Close() {
-	p.closed.Store(true)
-	p.unpin()
+	p.pin.closed.Store(true)
+	p.pin.unpin()
 }
 
-func (c *Cache[K, V]) isCurrent(it *copies.Item[V]) bool {
+// pin is one caller's share in a keeper.Pin.
+type pin struct {
+	*keeper.Pin
+	core   *core
+	closed atomic.Bool
+	unpin  func()
+}
+
+func (c *core) pin(ctx context.Context, key copies.Key) (*pin, error) {
+	p, unpin, err := c.keeper.Pin(key)
+	if err != nil {
+		return nil, err
+	}
+	a := c.fetcher.ReadOne(ctx, key)
+	c.count(a)
+	if err := errorOf(a); err != nil {
+		unpin()
+		return nil, err
+	}
+	if last := p.Last.Load(); last == nil || last.LoadedAt <= a.Item.LoadedAt { // it was not cached
+		p.Last.CompareAndSwap(last, a.Item)
+	}
+	return &pin{Pin: p, core: c, unpin: sync.OnceFunc(unpin)}, nil
+}
+
+func errorOf(a copies.Answer) error {
+	if a.Err == nil && a.Item.NotFound {
+		return ErrNotFound
+	}
+	return a.Err
+}
+
+func (p *pin) item() (last *copies.Item, current bool) {
+	if it := p.Current.Load(); it != nil && !p.closed.Load() && p.core.isCurrent(it) {
+		return it, true
+	}
+	return p.Last.Load(), false
+}
+
+func (c *core) isCurrent(it *copies.Item) bool {
 	if c.tasks.Closed() {
 		return false
 	}
-	if c.quick(it, c.clock.Now()) {
+	if c.quick(it, c.client.clock.Now()) {
 		return true
 	}
 	now := clock.Now()
-	return !it.NotFound && !it.Answer(copies.FromL1, now).Stale && c.table.Servable(it, now)
+	return !it.NotFound && !it.Stale(now) && c.table.Servable(it, now)
 }

@@ -57,7 +57,7 @@ type answerCounts struct {
 	stale    atomic.Uint64
 }
 
-func (c *Cache[K, V]) count(a copies.Answer[V]) {
+func (c *core) count(a copies.Answer) {
 	if !a.Hit {
 		c.answers.bySource[a.Source].Add(1)
 	}
@@ -67,8 +67,10 @@ func (c *Cache[K, V]) count(a copies.Answer[V]) {
 }
 
 // Stats returns the cache's counts. They are read one by one, not at one instant.
-func (c *Cache[K, V]) Stats() Stats {
-	n, loads, local, filter := &c.answers, &c.fetcher.Counts, c.l1.Stats(), c.fleet.Filter.Status()
+func (c *Cache[K, V]) Stats() Stats { return c.core.stats() }
+
+func (c *core) stats() Stats {
+	n, loads, local, filter := &c.answers, &c.fetcher.Counts, c.table.Stats(), c.fleet.Filter.Status()
 	s := Stats{
 		L1Hits: local.Hits + n.bySource[SourceL1].Load(), L2Hits: n.bySource[SourceL2].Load(),
 		Misses: n.bySource[SourceLoader].Load(), FilterRejections: n.bySource[SourceFilter].Load(),
@@ -76,9 +78,10 @@ func (c *Cache[K, V]) Stats() Stats {
 		LoadErrors: loads.Errors.Load(), LoadTime: time.Duration(loads.Time.Load()), ShedLoads: loads.Shed.Load(),
 		InvalidationsSent: c.fleet.Sent.Load(), InvalidationsHeard: c.fleet.Heard.Load(),
 		L1Entries: local.Entries, L1Bytes: local.Bytes, L1Evictions: local.Evictions,
-		FilterReady: filter.Ready, FilterKeys: filter.Keys, FilterOverCapacity: filter.Keys > 0 && filter.Keys > int64(c.cfg.Filter.Capacity),
+		FilterReady: filter.Ready, FilterKeys: filter.Keys, FilterOverCapacity: filter.Keys > 0 && filter.Keys > int64(c.filter.capacity),
 	}
-	if s.Bypassed = c.fleet.Judge.BypassLeft() > 0; c.verifier != nil {
+	s.Bypassed = c.fleet.Judge.BypassLeft() > 0
+	if c.verifier != nil {
 		s.Verified, s.Mismatches = c.verifier.Verified.Load(), c.verifier.Mismatches.Load()
 	}
 	s.LoadsBy = make(map[string]uint64, len(fetch.Reasons))
@@ -114,7 +117,7 @@ func (c *Client) Stats() ClientStats {
 		s.RedisUp, s.BusUp, s.Deferred, s.MastersDown = health.Redis, health.Bus, health.Deferred, health.MastersDown
 	}
 	for name, cache := range caches {
-		s.Caches[name] = cache.Stats()
+		s.Caches[name] = cache.stats()
 	}
 	return s
 }

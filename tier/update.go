@@ -32,7 +32,7 @@ const maxUpdateKeys = 1000
 //
 // The lock orders the cache, not the database: Redis can lose it, so keep your transactions.
 func (c *Cache[K, V]) Update(ctx context.Context, key K, write func(context.Context) error) error {
-	return c.client.Update(ctx, write, c.Keys(key))
+	return c.core.client.Update(ctx, write, c.Keys(key))
 }
 
 // KeySet is keys of one cache, for Client.Update.
@@ -46,11 +46,11 @@ type KeySet struct {
 
 // Keys names keys for Client.Update, which reports any that is bad.
 func (c *Cache[K, V]) Keys(keys ...K) KeySet {
-	set := KeySet{client: c.client, cache: c.fleet, tasks: c.tasks, texts: make([]string, len(keys)), err: c.refuseIfDerived("Update")}
-	for i := 0; i < len(keys) && set.err == nil; i++ {
-		set.texts[i], set.err = c.fetcher.Text(c.spell(keys[i]))
-	}
-	return set
+	return c.core.keySet(c.keys.texts(keys))
+}
+
+func (c *core) keySet(texts []string, refusal error) KeySet {
+	return KeySet{client: c.client, cache: c.fleet, tasks: c.tasks, texts: texts, err: cmp.Or(c.refuseIfDerived("Update"), refusal)}
 }
 
 // Update is Cache.Update for up to 1,000 keys of any of the Client's caches, such as both sides of a trade:

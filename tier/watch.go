@@ -6,7 +6,6 @@ import (
 
 	"github.com/tiercache/tiercache/internal/copies"
 )
-
 // Watch yields the key's value, and then each later one that differs, until ctx ends:
 //
 //	for guild, err := range guilds.Watch(ctx, id) { ... }
@@ -16,27 +15,28 @@ import (
 // are tried again in silence. It ends after yielding ErrClosed, a bad key's error, or ErrOverloaded for
 // a key past the limit that it shares with Pin. It starts no goroutine.
 func (c *Cache[K, V]) Watch(ctx context.Context, key K) iter.Seq2[V, error] {
-	key = c.table.Keys.Own(c.spell(key))
+	own, refusal := c.keys.own(c.spell(key))
 	return func(yield func(V, error) bool) {
-		var none V
-		_, err := c.fetcher.Text(key)
-		if err == nil {
-			err = c.keeper.Watch(ctx, key, func() copies.Answer[V] {
-				a := c.fetcher.ReadOne(ctx, key)
-				c.count(a)
-				return a
-			}, func(a copies.Answer[V]) bool {
-				switch {
-				case a.Err != nil:
-					return yield(none, a.Err)
-				case a.Item.NotFound:
-					return yield(none, ErrNotFound)
-				}
-				return yield(c.private(a.Item.Value), nil)
-			})
-		}
-		if err != nil {
-			yield(none, err)
-		}
+		c.core.watch(ctx, own, refusal, func(it *copies.Item, err error) bool {
+			var value V
+			if err == nil {
+				value = c.valueOf(it)
+			}
+			return yield(value, err)
+		})
+	}
+}
+
+func (c *core) watch(ctx context.Context, key copies.Key, err error, yield func(*copies.Item, error) bool) {
+	read := func() copies.Answer {
+		a := c.fetcher.ReadOne(ctx, key)
+		c.count(a)
+		return a
+	}
+	if err == nil {
+		err = c.keeper.Watch(ctx, key, read, func(a copies.Answer) bool { return yield(a.Item, errorOf(a)) })
+	}
+	if err != nil {
+		yield(nil, err)
 	}
 }

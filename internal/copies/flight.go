@@ -17,18 +17,17 @@ import (
 // flight can be joined or can install its value in L1, and both are decided under the shard's lock.
 // That is what keeps a slow read from bringing back a deleted value, and it is why this is not a
 // singleflight.Group, whose Forget leaves no mark to check.
-type Flight[K comparable, V any] struct {
-	Key      K
-	Text     string
+type Flight struct {
+	Key
 	Kind     Kind
 	Loading  atomic.Bool // its value is being read from the database, or from sources
 	Admitted atomic.Bool // it has its permit, so it waits for no other load
 
 	seq    validity.Seq // when it began
-	shard  *shard[K, V]
-	older  *Flight[K, V] // the key's next registered flight
+	shard  *shard
+	older  *Flight // the key's next registered flight
 	done   chan struct{}
-	answer Answer[V]
+	answer Answer
 }
 
 // Kind says who may join a flight.
@@ -44,45 +43,45 @@ const (
 )
 
 // shard holds the registered flights of some of a cache's keys, and orders their changes to L1.
-type shard[K comparable, V any] struct {
+type shard struct {
 	mu      sync.Mutex
-	flights map[K]*Flight[K, V] // the newest of each key
+	flights map[string]*Flight // the newest of each key
 }
 
-func (t *Table[K, V]) lock(key K) *shard[K, V] {
-	s := &t.shards[maphash.Comparable(t.seed, key)%uint64(len(t.shards))]
+func (t *Table) lock(text string) *shard {
+	s := &t.shards[maphash.String(t.seed, text)%uint64(len(t.shards))]
 	s.mu.Lock()
 	return s
 }
 
 // Join returns a flight that serves as well as f would. If there is none it begins f and returns that,
-// and the caller must see it through to Land.
-func (t *Table[K, V]) Join(f *Flight[K, V]) *Flight[K, V] {
-	s := t.lock(f.Key)
+// and the caller must see it through to Finish.
+func (t *Table) Join(f *Flight) *Flight {
+	s := t.lock(f.Text)
 	defer s.mu.Unlock()
-	if shared := t.joinable(s, f.Key, f.Kind); shared != nil {
+	if shared := t.joinable(s, f.Text, f.Kind); shared != nil {
 		return shared
 	}
 	f.seq, f.shard, f.done = t.Judge.Seq(), s, make(chan struct{})
 	if f.Kind != Detached && t.Judge.Awaited() {
 		if s.flights == nil {
-			s.flights = map[K]*Flight[K, V]{}
+			s.flights = map[string]*Flight{}
 		}
-		f.older, s.flights[f.Key] = s.flights[f.Key], f
+		f.older, s.flights[f.Text] = s.flights[f.Text], f
 	}
 	return f
 }
 
 // Joinable returns the key's flight of a kind, if one can be joined.
-func (t *Table[K, V]) Joinable(key K, kind Kind) *Flight[K, V] {
-	s := t.lock(key)
+func (t *Table) Joinable(text string, kind Kind) *Flight {
+	s := t.lock(text)
 	defer s.mu.Unlock()
-	return t.joinable(s, key, kind)
+	return t.joinable(s, text, kind)
 }
 
 // joinable also checks for the events that visit no flights.
-func (t *Table[K, V]) joinable(s *shard[K, V], key K, kind Kind) *Flight[K, V] {
-	for f := s.flights[key]; f != nil && kind < Private; f = f.older {
+func (t *Table) joinable(s *shard, text string, kind Kind) *Flight {
+	for f := s.flights[text]; f != nil && kind < Private; f = f.older {
 		if f.Kind == kind {
 			if v, _ := t.Judge.Validity(f.seq, nil); v <= validity.Unheard {
 				return f
@@ -95,7 +94,7 @@ func (t *Table[K, V]) joinable(s *shard[K, V], key K, kind Kind) *Flight[K, V] {
 // Outdated reports whether a caller joined a flight that had, unknown to both, been invalidated: by a
 // tag, which shows only in the value, or by a write whose message had not arrived. The caller began at
 // since; late says that the load had begun before it.
-func (t *Table[K, V]) Outdated(f *Flight[K, V], a Answer[V], since validity.Seq, late bool) bool {
+func (t *Table) Outdated(f *Flight, a Answer, since validity.Seq, late bool) bool {
 	if a.Item.Basis() != nil { // a change to a source unregisters no flight
 		return late && !t.Servable(a.Item, clock.Now())
 	}
@@ -117,8 +116,8 @@ func (t *Table[K, V]) Outdated(f *Flight[K, V], a Answer[V], since validity.Seq,
 }
 
 // unregister takes out the key's flights for which ends is true, and reports whether there were any.
-func (s *shard[K, V]) unregister(key K, ends func(*Flight[K, V]) bool) (found bool) {
-	newest := s.flights[key]
+func (s *shard) unregister(text string, ends func(*Flight) bool) (found bool) {
+	newest := s.flights[text]
 	for link := &newest; *link != nil; {
 		if f := *link; ends(f) {
 			*link, f.older, found = f.older, nil, true
@@ -127,17 +126,17 @@ func (s *shard[K, V]) unregister(key K, ends func(*Flight[K, V]) bool) (found bo
 		}
 	}
 	if newest == nil {
-		delete(s.flights, key)
+		delete(s.flights, text)
 	} else {
-		s.flights[key] = newest
+		s.flights[text] = newest
 	}
 	return found
 }
 
-func (f *Flight[K, V]) is(other *Flight[K, V]) bool { return f == other }
+func (f *Flight) is(other *Flight) bool { return f == other }
 
-func (f *Flight[K, V]) registered() bool {
-	other := f.shard.flights[f.Key]
+func (f *Flight) registered() bool {
+	other := f.shard.flights[f.Text]
 	for other != nil && other != f {
 		other = other.older
 	}
@@ -145,26 +144,26 @@ func (f *Flight[K, V]) registered() bool {
 }
 
 // Withdraw leaves the flight to those who have joined it, and keeps it from installing anything.
-func (f *Flight[K, V]) Withdraw() {
+func (f *Flight) Withdraw() {
 	f.shard.mu.Lock()
 	defer f.shard.mu.Unlock()
-	f.shard.unregister(f.Key, f.is)
+	f.shard.unregister(f.Text, f.is)
 }
 
-// Land ends the flight.
-func (f *Flight[K, V]) Land(a Answer[V]) {
+// Finish ends the flight.
+func (f *Flight) Finish(a Answer) {
 	f.Withdraw()
 	f.answer = a
 	close(f.done)
 }
 
-// Lands reports whether the flight ends before ctx does.
-func (f *Flight[K, V]) Lands(ctx context.Context) bool { return tasks.Await(ctx, f.done) == nil }
+// EndsBefore reports whether the flight ends before ctx does.
+func (f *Flight) EndsBefore(ctx context.Context) bool { return tasks.Await(ctx, f.done) == nil }
 
 // Wait returns the flight's answer, or ctx's error.
-func (f *Flight[K, V]) Wait(ctx context.Context) Answer[V] {
+func (f *Flight) Wait(ctx context.Context) Answer {
 	if err := tasks.Await(ctx, f.done); err != nil {
-		return Answer[V]{Err: err}
+		return Answer{Err: err}
 	}
 	return f.answer
 }

@@ -6,14 +6,13 @@ import (
 	"sync/atomic"
 
 	"github.com/tiercache/tiercache/internal/clock"
-	"github.com/tiercache/tiercache/l1"
 )
 
-// Item is an answer as L1 holds it. Once installed, only its atomic fields change.
-type Item[V any] struct {
+// Item is an answer as L1 holds it, but for the value, which its Store keeps beside it. Once installed,
+// only its atomic fields change.
+type Item struct {
 	quickUntil clock.Time    // before this, a hit has nothing else to check or do
 	checked    atomic.Uint64 // the validity.Seq at which it was last known good
-	Value      V
 
 	// These three are the same in both tiers, so that copying a value never extends its life.
 	LoadedAt, StaleAt, ExpiresAt clock.Time
@@ -45,28 +44,13 @@ type Basis interface {
 	RenewAt() clock.Time
 }
 
-// Entry is an Item with L1's own fields around it.
-type Entry[K comparable, V any] = l1.Entry[K, Item[V]]
-
-// NewEntry returns an empty entry for a key.
-func NewEntry[K comparable, V any](key K) *Entry[K, V] { return l1.NewEntry[K, Item[V]](key) }
-
-// Again returns a new entry with the same answer, since an entry can be installed only once.
-func Again[K comparable, V any](key K, old *Item[V]) *Entry[K, V] {
-	e := NewEntry[K, V](key)
-	it := &e.Item
-	it.Value, it.Extra, it.Size, it.NotFound, it.HardEnd = old.Value, old.Extra, old.Size, old.NotFound, old.HardEnd
-	it.LoadedAt, it.StaleAt, it.ExpiresAt, it.KeepUntil = old.LoadedAt, old.StaleAt, old.ExpiresAt, old.KeepUntil
-	return e
-}
-
 // PlainHit is the common case of Table.Servable, by the coarse clock. It leaves out the roster.
-func (it *Item[V]) PlainHit(now clock.Time, barrier *atomic.Uint64) bool {
+func (it *Item) PlainHit(now clock.Time, barrier *atomic.Uint64) bool {
 	return now < it.quickUntil && it.checked.Load() >= barrier.Load()
 }
 
 // Tags are those of Config.Tags.
-func (it *Item[V]) Tags() []string {
+func (it *Item) Tags() []string {
 	if it.Extra == nil {
 		return nil
 	}
@@ -74,7 +58,7 @@ func (it *Item[V]) Tags() []string {
 }
 
 // Checksum is 0 unless the value came from a large entry in Redis. The item may be nil.
-func (it *Item[V]) Checksum() uint32 {
+func (it *Item) Checksum() uint32 {
 	if it == nil || it.Extra == nil {
 		return 0
 	}
@@ -82,36 +66,27 @@ func (it *Item[V]) Checksum() uint32 {
 }
 
 // SetChecksum is for an item that has not been installed.
-func (it *Item[V]) SetChecksum(sum uint32) { it.Extra = &Extra{Tags: it.Tags(), Checksum: sum} }
+func (it *Item) SetChecksum(sum uint32) { it.Extra = &Extra{Tags: it.Tags(), Checksum: sum} }
 
 // Basis is nil unless the value is derived.
-func (it *Item[V]) Basis() Basis {
+func (it *Item) Basis() Basis {
 	if it == nil || it.Extra == nil {
 		return nil
 	}
 	return it.Extra.Basis
 }
 
-func (it *Item[V]) baseless() bool { return it.Basis() != nil && it.Basis().Void() }
-
-// Same reports whether two items give the same answer. If equal panics, they do not.
-func (it *Item[V]) Same(other *Item[V], equal func(a, b V) bool) bool {
-	if it == other || it.NotFound || other.NotFound || (it.Extra != nil && it.Extra == other.Extra) {
-		return it.NotFound == other.NotFound
-	}
-	defer func() { _ = recover() }()
-	return equal(it.Value, other.Value)
-}
+func (it *Item) baseless() bool { return it.Basis() != nil && it.Basis().Void() }
 
 // EndAt brings the item's end forward.
-func (it *Item[V]) EndAt(end clock.Time) {
+func (it *Item) EndAt(end clock.Time) {
 	if end < it.ExpiresAt {
 		it.ExpiresAt, it.StaleAt, it.HardEnd = end, min(it.StaleAt, end), true
 	}
 }
 
 // ClaimRenewal returns true once, to the one who is to start the item's early refresh.
-func (it *Item[V]) ClaimRenewal() bool { return it.renewing.CompareAndSwap(false, true) }
+func (it *Item) ClaimRenewal() bool { return it.renewing.CompareAndSwap(false, true) }
 
 // Source is who answered a read. It is numbered as tier.Source is.
 type Source int
@@ -126,8 +101,8 @@ const (
 )
 
 // Answer is the result of a read, before it is copied for a caller.
-type Answer[V any] struct {
-	Item      *Item[V] // nil with Err
+type Answer struct {
+	Item      *Item // nil with Err
 	Source    Source
 	Stale     bool
 	Hit       bool // l1 has counted it
@@ -136,6 +111,9 @@ type Answer[V any] struct {
 }
 
 // Answer serves the item.
-func (it *Item[V]) Answer(source Source, now clock.Time) Answer[V] {
-	return Answer[V]{Item: it, Source: source, Stale: now >= it.StaleAt || it.Unconfirmed}
+func (it *Item) Answer(source Source, now clock.Time) Answer {
+	return Answer{Item: it, Source: source, Stale: it.Stale(now)}
 }
+
+// Stale is as tier.Result says.
+func (it *Item) Stale(now clock.Time) bool { return now >= it.StaleAt || it.Unconfirmed }

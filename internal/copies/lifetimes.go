@@ -23,21 +23,21 @@ const (
 )
 
 // Lifetimes are the settings of tier.Config that say how long an item lasts.
-type Lifetimes[V any] struct {
+type Lifetimes struct {
 	L1TTL, L2TTL, RefreshAfter, RefreshAhead, NotFoundTTL time.Duration
 	Jitter                                                float64
 	RecheckAfter                                          time.Duration // L1TTL, or Forever if there is nobody to ask
 }
 
 // shorten applies the jitter, for a draw between 0 and 1.
-func (l *Lifetimes[V]) shorten(d time.Duration, draw float64) time.Duration {
+func (l *Lifetimes) shorten(d time.Duration, draw float64) time.Duration {
 	if d == Forever {
 		return d
 	}
 	return d - time.Duration(float64(d)*max(l.Jitter, 0)*draw)
 }
 
-func (l *Lifetimes[V]) of(it *Item[V]) (stale, expires time.Duration) {
+func (l *Lifetimes) of(it *Item) (stale, expires time.Duration) {
 	if it.NotFound {
 		return l.NotFoundTTL, l.NotFoundTTL
 	}
@@ -45,7 +45,7 @@ func (l *Lifetimes[V]) of(it *Item[V]) (stale, expires time.Duration) {
 }
 
 // Begin sets the times of an answer that was loaded or Set just now.
-func (l *Lifetimes[V]) Begin(it *Item[V]) {
+func (l *Lifetimes) Begin(it *Item) {
 	now, draw := clock.Now(), rand.Float64()
 	stale, expires := l.of(it)
 	it.LoadedAt, it.StaleAt, it.ExpiresAt = now, now.Add(l.shorten(stale, draw)), now.Add(l.shorten(expires, draw))
@@ -53,7 +53,7 @@ func (l *Lifetimes[V]) Begin(it *Item[V]) {
 
 // LimitSet has the loader check a value from Set once its copies run out, since racing Sets land in either
 // order. A replica cannot do that before lag has passed.
-func (l *Lifetimes[V]) LimitSet(it *Item[V], lag time.Duration) {
+func (l *Lifetimes) LimitSet(it *Item, lag time.Duration) {
 	due := it.LoadedAt.Add(max(l.shorten(l.L1TTL, rand.Float64()), lag))
 	it.StaleAt = min(it.StaleAt, due)
 	if neverStale := l.RefreshAfter == l.L2TTL; neverStale && due < it.ExpiresAt {
@@ -62,7 +62,7 @@ func (l *Lifetimes[V]) LimitSet(it *Item[V], lag time.Duration) {
 }
 
 // Limit holds an item from Redis to this instance's lifetimes, which a deploy may have lowered.
-func (l *Lifetimes[V]) Limit(it *Item[V], text string) {
+func (l *Lifetimes) Limit(it *Item, text string) {
 	const rounding = time.Millisecond // of the times in a record
 	stale, expires := l.of(it)
 	if it.ExpiresAt > it.LoadedAt.Add(expires).Add(rounding) {
@@ -78,7 +78,7 @@ func (l *Lifetimes[V]) Limit(it *Item[V], text string) {
 func Draw(text string) float64 { return float64(xxh3.HashString(text)>>11) / (1 << 53) }
 
 // Keep sets how long L1 serves an item by itself.
-func (l *Lifetimes[V]) Keep(it *Item[V], now clock.Time) {
+func (l *Lifetimes) Keep(it *Item, now clock.Time) {
 	if now >= it.StaleAt {
 		it.KeepUntil = min(now.Add(min(l.L1TTL, RetryEvery)), it.ExpiresAt)
 	} else {
@@ -87,7 +87,7 @@ func (l *Lifetimes[V]) Keep(it *Item[V], now clock.Time) {
 }
 
 // DueAt is when an item should be reloaded: RefreshAhead, or lead if that is more, before it is stale.
-func (l *Lifetimes[V]) DueAt(it *Item[V], lead time.Duration) clock.Time {
+func (l *Lifetimes) DueAt(it *Item, lead time.Duration) clock.Time {
 	if it.NotFound || (it.HardEnd && it.StaleAt == it.ExpiresAt) { // reloading would not move the end
 		return it.StaleAt
 	}
@@ -96,13 +96,13 @@ func (l *Lifetimes[V]) DueAt(it *Item[V], lead time.Duration) clock.Time {
 	return it.StaleAt.Add(-max(min(l.RefreshAhead, life-life/10), min(lead, life/2), 0))
 }
 
-// DueAhead reports whether this read is the one to start an early refresh.
-func (l *Lifetimes[V]) DueAhead(a Answer[V]) bool {
-	return l.RefreshAhead > 0 && !a.Stale && clock.Now() >= l.DueAt(a.Item, 0) && a.Item.ClaimRenewal()
+// DueAhead reports whether a read is to start the item's early refresh, once it has won ClaimRenewal.
+func (l *Lifetimes) DueAhead(it *Item, now clock.Time) bool {
+	return l.RefreshAhead > 0 && !it.Stale(now) && now >= l.DueAt(it, 0) && !it.renewing.Load()
 }
 
 // quickUntil is how long an item's hits may take the short way.
-func (l *Lifetimes[V]) quickUntil(it *Item[V]) clock.Time {
+func (l *Lifetimes) quickUntil(it *Item) clock.Time {
 	if it.NotFound || it.HardEnd || it.Unconfirmed {
 		return 0
 	}

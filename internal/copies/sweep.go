@@ -4,7 +4,6 @@ import (
 	"time"
 
 	"github.com/tiercache/tiercache/internal/clock"
-	"github.com/tiercache/tiercache/internal/fleet/validity"
 )
 
 const (
@@ -14,7 +13,7 @@ const (
 )
 
 // sweepIfVoided frees at once the room of what a Clear or a tag may have voided, and reports whether it looked.
-func (t *Table[K, V]) sweepIfVoided() bool {
+func (t *Table) sweepIfVoided() bool {
 	due := t.sweptAt.Load() < t.Judge.Barrier().Load()
 	if due {
 		t.Sweep()
@@ -23,15 +22,16 @@ func (t *Table[K, V]) sweepIfVoided() bool {
 }
 
 // Sweep frees the copies that can never be served again, and that nobody has asked for since.
-func (t *Table[K, V]) Sweep() {
+func (t *Table) Sweep() {
 	defer t.sweptAt.Store(t.Judge.Seq())
 	now, next, kept := clock.Now(), clock.Never, 0
-	for key, e := range t.L1.All() {
-		if it := &e.Item; now < it.ExpiresAt && t.Validity(it) != validity.Void {
+	for it := range t.all() {
+		if t.Live(it, now) {
 			next, kept = min(next, it.ExpiresAt), kept+1
-		} else {
-			t.change(key, func(*shard[K, V]) (*Entry[K, V], bool) { return nil, t.L1.Find(key) == e })
+			continue
 		}
+		key := t.KeyOf(it)
+		t.change(key, func(*shard) (*Item, bool) { return nil, t.Copy(key) == it })
 	}
 	t.sweeper.Set(max(next, now.Add(time.Duration(kept)*restPerEntry)).Add(sweepDelay))
 }

@@ -26,19 +26,10 @@ type Derivation struct {
 	renewAt    atomic.Int64
 
 	mu      sync.Mutex
-	groups  []group // one for each cache that was read
+	groups  []*reads // one for each cache that was read
 	sources int
 	ended   bool // it records no more
 	refusal error
-}
-
-// group is what a Derivation has read from one cache, whatever its types.
-type group interface {
-	valid() bool
-	term(now clock.Time) Term
-	reread(ctx context.Context, why Recheck)
-	endRecording()
-	unlink()
 }
 
 // Begin returns a Derivation that is ready to record.
@@ -51,7 +42,7 @@ func (d *Derivation) Void() bool { return d.void.Load() }
 
 // Valid reports whether no Clear, tag deletion or gap in the bus has touched what was read.
 func (d *Derivation) Valid() bool {
-	touched := slices.ContainsFunc(d.allGroups(), func(g group) bool { return !g.valid() })
+	touched := slices.ContainsFunc(d.allGroups(), func(g *reads) bool { return !g.valid() })
 	return !touched && !d.Void() // a void one may have no groups left
 }
 
@@ -69,7 +60,7 @@ func (d *Derivation) End() (*copies.Extra, error) {
 	defer d.mu.Unlock()
 	d.ended = true
 	for _, g := range d.groups {
-		g.endRecording()
+		g.recording = nil
 	}
 	extra := &copies.Extra{Basis: d}
 	runtime.AddCleanup(extra, func(unheld weak.Pointer[Derivation]) { // weak, since d leads to L1 and so to extra
@@ -90,7 +81,7 @@ func (d *Derivation) Release() {
 	d.groups, d.ended = nil, true
 }
 
-func (d *Derivation) allGroups() []group {
+func (d *Derivation) allGroups() []*reads {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	return d.groups

@@ -10,39 +10,39 @@ import (
 )
 
 // edge says that a Derivation has read a key.
-type edge[K comparable, V any] struct {
-	key    K
-	item   atomic.Pointer[copies.Item[V]] // the latest answer, equal to the one read; nil during the read
+type edge struct {
+	text   string
+	item   atomic.Pointer[copies.Item] // the latest answer, equal to the one read; nil during the read
 	reader *Derivation
-	next   *edge[K, V]
-	from   **edge[K, V] // what points to it
+	next   *edge
+	from   **edge // what points to it
 }
 
 // edgeTable finds a key's edges. It chains the edges themselves, because a map's entry and slice would
 // cost more than the edge does.
-type edgeTable[K comparable, V any] struct {
+type edgeTable struct {
 	seed    maphash.Seed
-	buckets []*edge[K, V]
+	buckets []*edge
 	count   int
 }
 
-func (t *edgeTable[K, V]) bucket(key K) **edge[K, V] {
-	return &t.buckets[maphash.Comparable(t.seed, key)%uint64(len(t.buckets))]
+func (t *edgeTable) bucket(text string) **edge {
+	return &t.buckets[maphash.String(t.seed, text)%uint64(len(t.buckets))]
 }
 
-func (t *edgeTable[K, V]) of(key K) iter.Seq[*edge[K, V]] {
-	return func(yield func(*edge[K, V]) bool) {
+func (t *edgeTable) of(text string) iter.Seq[*edge] {
+	return func(yield func(*edge) bool) {
 		if t.count == 0 {
 			return
 		}
-		for e := *t.bucket(key); e != nil && (e.key != key || yield(e)); {
+		for e := *t.bucket(text); e != nil && (e.text != text || yield(e)); {
 			e = e.next
 		}
 	}
 }
 
 // draw returns an edge at random, or nil if it finds none.
-func (t *edgeTable[K, V]) draw() (drawn *edge[K, V]) {
+func (t *edgeTable) draw() (drawn *edge) {
 	if t.count == 0 {
 		return nil
 	}
@@ -55,7 +55,7 @@ func (t *edgeTable[K, V]) draw() (drawn *edge[K, V]) {
 }
 
 // all lets yield link the edge elsewhere.
-func (t *edgeTable[K, V]) all(yield func(*edge[K, V]) bool) {
+func (t *edgeTable) all(yield func(*edge) bool) {
 	for _, next := range t.buckets {
 		for next != nil {
 			e := next
@@ -66,14 +66,14 @@ func (t *edgeTable[K, V]) all(yield func(*edge[K, V]) bool) {
 	}
 }
 
-func (t *edgeTable[K, V]) add(e *edge[K, V]) {
+func (t *edgeTable) add(e *edge) {
 	if t.count++; t.count > 2*len(t.buckets) {
 		t.resize()
 	}
 	t.chain(e)
 }
 
-func (t *edgeTable[K, V]) remove(e *edge[K, V]) {
+func (t *edgeTable) remove(e *edge) {
 	if *e.from = e.next; e.next != nil {
 		e.next.from = e.from
 	}
@@ -83,17 +83,17 @@ func (t *edgeTable[K, V]) remove(e *edge[K, V]) {
 	}
 }
 
-func (t *edgeTable[K, V]) chain(e *edge[K, V]) {
-	head := t.bucket(e.key)
+func (t *edgeTable) chain(e *edge) {
+	head := t.bucket(e.text)
 	if e.next, e.from = *head, head; e.next != nil {
 		e.next.from = &e.next
 	}
 	*head = e
 }
 
-func (t *edgeTable[K, V]) resize() {
+func (t *edgeTable) resize() {
 	old := *t
-	t.seed, t.buckets = maphash.MakeSeed(), make([]*edge[K, V], max(t.count, 4))
+	t.seed, t.buckets = maphash.MakeSeed(), make([]*edge, max(t.count, 4))
 	for e := range old.all {
 		t.chain(e)
 	}

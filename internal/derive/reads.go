@@ -13,35 +13,34 @@ import (
 // maxChunk bounds the room that is made for edges ahead of need.
 const maxChunk = 128
 
-// reads is the group of one Source.
-type reads[K comparable, V any] struct {
-	source    *Source[K, V]
+// reads are those that a Derivation has made of one Source.
+type reads struct {
+	source    *Source
 	reader    *Derivation
-	chunks    [][]edge[K, V]    // which never move, since the table points into them
-	recording map[K]*edge[K, V] // so that a key read twice has one edge
+	chunks    [][]edge         // which never move, since the table points into them
+	recording map[string]*edge // so that a key read twice has one edge
 }
 
 // readsOf needs d.mu.
-func (s *Source[K, V]) readsOf(d *Derivation) *reads[K, V] {
-	for _, g := range d.groups {
-		if r, ok := g.(*reads[K, V]); ok && r.source == s {
+func (s *Source) readsOf(d *Derivation) *reads {
+	for _, r := range d.groups {
+		if r.source == s {
 			return r
 		}
 	}
-	r := &reads[K, V]{source: s, reader: d, recording: map[K]*edge[K, V]{}}
+	r := &reads{source: s, reader: d, recording: map[string]*edge{}}
 	d.groups = append(d.groups, r)
 	return r
 }
 
-func (r *reads[K, V]) link(key K) *edge[K, V] {
-	key = r.source.Table.Keys.Own(key)
+func (r *reads) link(text string) *edge {
 	if n := len(r.chunks); n == 0 || len(r.chunks[n-1]) == cap(r.chunks[n-1]) {
-		r.chunks = append(r.chunks, slices.Grow([]edge[K, V](nil), min(1+len(r.recording)/4, maxChunk)))
+		r.chunks = append(r.chunks, slices.Grow([]edge(nil), min(1+len(r.recording)/4, maxChunk)))
 	}
 	chunk := &r.chunks[len(r.chunks)-1]
-	*chunk = append(*chunk, edge[K, V]{key: key, reader: r.reader})
+	*chunk = append(*chunk, edge{text: text, reader: r.reader})
 	e := &(*chunk)[len(*chunk)-1]
-	r.recording[key] = e
+	r.recording[text] = e
 
 	r.source.mu.Lock()
 	defer r.source.mu.Unlock()
@@ -49,7 +48,7 @@ func (r *reads[K, V]) link(key K) *edge[K, V] {
 	return e
 }
 
-func (r *reads[K, V]) all(yield func(*edge[K, V]) bool) {
+func (r *reads) all(yield func(*edge) bool) {
 	for _, chunk := range r.chunks {
 		for i := range chunk {
 			if !yield(&chunk[i]) {
@@ -59,9 +58,7 @@ func (r *reads[K, V]) all(yield func(*edge[K, V]) bool) {
 	}
 }
 
-func (r *reads[K, V]) endRecording() { r.recording = nil }
-
-func (r *reads[K, V]) unlink() {
+func (r *reads) unlink() {
 	r.source.mu.Lock()
 	defer r.source.mu.Unlock()
 	for e := range r.all {
@@ -69,7 +66,7 @@ func (r *reads[K, V]) unlink() {
 	}
 }
 
-func (r *reads[K, V]) valid() bool {
+func (r *reads) valid() bool {
 	for e := range r.all {
 		if it := e.item.Load(); it == nil || r.source.Table.Validity(it) != validity.Valid {
 			return false
@@ -78,7 +75,7 @@ func (r *reads[K, V]) valid() bool {
 	return true
 }
 
-func (r *reads[K, V]) term(now clock.Time) Term {
+func (r *reads) term(now clock.Time) Term {
 	table := r.source.Table
 	term := Term{Until: clock.Never, renewAt: clock.Never, Place: table.Place.Load()}
 	if term.Place != nil && table.Judge.InRoster != nil {
@@ -95,16 +92,16 @@ func (r *reads[K, V]) term(now clock.Time) Term {
 	return term
 }
 
-func (r *reads[K, V]) reread(ctx context.Context, which Recheck) {
+func (r *reads) reread(ctx context.Context, which Recheck) {
 	s, now := r.source, clock.Now()
 	if which == Due {
 		// A little early, so that sources which were read together are renewed together.
-		_, keys := r.where(func(it *copies.Item[V]) bool {
+		_, keys := r.where(func(it *copies.Item) bool {
 			return s.Table.Servable(it, now) && now.Add(it.KeepUntil.Sub(now)/2) >= s.RenewAt(it)
 		})
 		s.Renew(ctx, keys)
 	}
-	edges, keys := r.where(func(it *copies.Item[V]) bool { return which == All || !s.Table.Servable(it, now) })
+	edges, keys := r.where(func(it *copies.Item) bool { return which == All || !s.Table.Servable(it, now) })
 	for i, answer := range s.Read(ctx, keys) {
 		if ctx.Err() == nil {
 			s.compare(edges[i], answer)
@@ -112,10 +109,10 @@ func (r *reads[K, V]) reread(ctx context.Context, which Recheck) {
 	}
 }
 
-func (r *reads[K, V]) where(chosen func(*copies.Item[V]) bool) (edges []*edge[K, V], keys []K) {
+func (r *reads) where(chosen func(*copies.Item) bool) (edges []*edge, keys []copies.Key) {
 	for e := range r.all {
-		if chosen(e.item.Load()) {
-			edges, keys = append(edges, e), append(keys, e.key)
+		if it := e.item.Load(); chosen(it) {
+			edges, keys = append(edges, e), append(keys, r.source.Table.KeyOf(it))
 		}
 	}
 	return edges, keys

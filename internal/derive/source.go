@@ -11,26 +11,25 @@ import (
 )
 
 // Source is a cache that derived values have read. It implements copies.Follower.
-type Source[K comparable, V any] struct {
+type Source struct {
 	Graph   *Graph
 	Name    string
-	Table   *copies.Table[K, V]
-	Equal   func(a, b V) bool
-	Read    func(context.Context, []K) []copies.Answer[V]
-	Renew   func(context.Context, []K) // and wait
-	RenewAt func(*copies.Item[V]) clock.Time
+	Table   *copies.Table
+	Read    func(context.Context, []copies.Key) []copies.Answer
+	Renew   func(context.Context, []copies.Key) // and wait
+	RenewAt func(*copies.Item) clock.Time
 
 	mu    sync.Mutex
-	edges edgeTable[K, V]
+	edges edgeTable
 }
 
 // KeyChanged implements copies.Follower.
-func (s *Source[K, V]) KeyChanged(key K, it *copies.Item[V]) (then func()) {
+func (s *Source) KeyChanged(text string, it *copies.Item) (then func()) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	var equal *copies.Item[V] // most edges hold the same item, which is then compared once
-	for e := range s.edges.of(key) {
-		if old := e.item.Load(); it != nil && (old == nil || old == equal || (s.same(old, it) && !endsSooner(it, old))) {
+	var equal *copies.Item // most edges hold the same item, which is then compared once
+	for e := range s.edges.of(text) {
+		if old := e.item.Load(); it != nil && (old == nil || old == equal || (s.Table.Same(old, it) && !endsSooner(it, old))) {
 			equal = cmp.Or(old, equal)
 			e.item.Store(it)
 		} else {
@@ -44,15 +43,15 @@ func (s *Source[K, V]) KeyChanged(key K, it *copies.Item[V]) (then func()) {
 }
 
 // endsSooner reports whether an item may not be served for as long as what was derived from old will be.
-func endsSooner[V any](it, old *copies.Item[V]) bool {
+func endsSooner(it, old *copies.Item) bool {
 	return (it.KeepUntil == 0 && old.KeepUntil != 0) || (it.HardEnd && it.ExpiresAt < old.KeepUntil)
 }
 
 // ManyChanged implements copies.Follower. A derived cache hears of that from the ledger itself.
-func (s *Source[K, V]) ManyChanged() {}
+func (s *Source) ManyChanged() {}
 
 // Close voids all that was derived from the cache.
-func (s *Source[K, V]) Close() {
+func (s *Source) Close() {
 	defer s.Graph.settle()
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -61,50 +60,48 @@ func (s *Source[K, V]) Close() {
 	}
 }
 
-// Draw returns a random key that a derived value rests on, and its item; or nil.
-func (s *Source[K, V]) Draw() (key K, it *copies.Item[V]) {
+// Draw returns a random item that a derived value rests on, or nil.
+func (s *Source) Draw() *copies.Item {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if e := s.edges.draw(); e != nil {
-		return e.key, e.item.Load()
-	}
-	return key, nil
-}
-
-// Held returns the key's item if a derived value rests on it, or nil.
-func (s *Source[K, V]) Held(key K) *copies.Item[V] {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for e := range s.edges.of(key) {
 		return e.item.Load()
 	}
 	return nil
 }
 
-func (s *Source[K, V]) same(a, b *copies.Item[V]) bool { return a.Same(b, s.Equal) }
+// Held returns the key's item if a derived value rests on it, or nil.
+func (s *Source) Held(text string) *copies.Item {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for e := range s.edges.of(text) {
+		return e.item.Load()
+	}
+	return nil
+}
 
 // Record is called before a key is read, so that no change is missed, and its result with the answer.
-func (s *Source[K, V]) Record(d *Derivation, key K) (answered func(copies.Answer[V]), err error) {
+func (s *Source) Record(d *Derivation, text string) (answered func(copies.Answer), err error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if d.ended {
-		return func(copies.Answer[V]) {}, nil
+		return func(copies.Answer) {}, nil
 	}
 	if s.Graph != d.graph {
 		d.refusal = fmt.Errorf("tier: a derived value read the cache %q, which belongs to another Client: derive it on that one", s.Name)
 		return nil, d.refusal
 	}
 	r := s.readsOf(d)
-	e := r.recording[key]
+	e := r.recording[text]
 	if e == nil {
 		if d.sources++; d.sources > maxSources {
 			d.refusal = fmt.Errorf("tier: a derived value read more than %d keys, the last in %q: derive it in parts, or from fewer and larger values", maxSources, s.Name)
 			return nil, d.refusal
 		}
-		e = r.link(key)
+		e = r.link(text)
 	}
 	d.unanswered.Add(1)
-	return func(a copies.Answer[V]) {
+	return func(a copies.Answer) {
 		if a.Err == nil {
 			s.compare(e, a)
 			d.unanswered.Add(-1)
@@ -113,10 +110,10 @@ func (s *Source[K, V]) Record(d *Derivation, key K) (answered func(copies.Answer
 }
 
 // compare gives an edge an answer for its key, and voids its reader if that differs from the last.
-func (s *Source[K, V]) compare(e *edge[K, V], a copies.Answer[V]) {
+func (s *Source) compare(e *edge, a copies.Answer) {
 	s.mu.Lock()
 	old := e.item.Load()
-	unchanged := a.Err == nil && (old == nil || s.same(old, a.Item))
+	unchanged := a.Err == nil && (old == nil || s.Table.Same(old, a.Item))
 	if unchanged {
 		e.item.Store(a.Item)
 	}

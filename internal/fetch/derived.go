@@ -13,86 +13,87 @@ import (
 
 // derived is the backend of a cache whose values are computed from other caches. What it consults in
 // place of Redis is their sources.
-type derived[K comparable, V any] struct {
-	local[K, V]
+type derived struct {
+	local
 	graph *derive.Graph
 }
 
-func (b derived[K, V]) Look(ctx context.Context, j *job[K, V], batch []*attempt[K, V]) []outcome[K, V] {
-	return each(batch, func(a *attempt[K, V]) outcome[K, V] {
-		old, now := b.f.Table.Copy(a.Key), clock.Now()
+func (b derived) Look(ctx context.Context, req *request, batch []*miss) []outcome {
+	return each(batch, func(m *miss) outcome {
+		old, now := b.Table.Copy(m.Key), clock.Now()
 		d, _ := old.Basis().(*derive.Derivation)
 		switch {
 		case d == nil:
-			return a.needs(wasAbsent)
-		case b.f.Table.Validity(old) == validity.Void:
-			return a.needs(wasVoid)
-		case !b.f.accepts(j, old, now):
-			return a.needs(wasStale)
+			return m.needs(wasAbsent)
+		case b.Table.Validity(old) == validity.Void:
+			return m.needs(wasVoid)
+		case !b.Table.Satisfies(old, req.want, now):
+			return m.needs(wasStale)
 		case len(batch) > 1: // a recheck may wait for Redis, or for another key of the batch
-			b.f.detach(j)
-			b.f.Tasks.Go(func() { b.f.resolve(j, steps[K, V]{look: []*attempt[K, V]{a}}) })
-			return outcome[K, V]{verdict: handedOn}
-		case j.strict:
-			return b.recheck(ctx, j, a, old, d, derive.All)
-		case j.background:
-			return b.recheck(ctx, j, a, old, d, derive.Due)
+			b.detach(req)
+			b.Tasks.Go(func() { b.resolve(req, steps{look: []*miss{m}}) })
+			return outcome{state: handedOn}
+		case req.trust == trustRedisOnceSynced:
+			return b.recheck(ctx, req, m, old, d, derive.All)
+		case req.want.Fresh:
+			return b.recheck(ctx, req, m, old, d, derive.Due)
 		}
-		return b.recheck(ctx, j, a, old, d, derive.Lapsed)
+		return b.recheck(ctx, req, m, old, d, derive.Lapsed)
 	})
 }
 
 // recheck keeps a value without computing it again, if its sources are as they were.
-func (b derived[K, V]) recheck(ctx context.Context, j *job[K, V], a *attempt[K, V], old *copies.Item[V], d *derive.Derivation, which derive.Recheck) outcome[K, V] {
-	inside, err := scope.Check(j.in, scope.Rules{Impatient: j.impatient}, b.f.Fleet, []string{a.Text})
+func (b derived) recheck(ctx context.Context, req *request, m *miss, old *copies.Item, d *derive.Derivation, which derive.Recheck) outcome {
+	inside, err := scope.Check(req.in, scope.Rules{NoWait: req.rules.NoWait}, b.Fleet, []string{m.Text})
 	if err != nil {
-		return failed[K, V](err)
+		return failed(err)
 	}
 	defer inside.End()
-	a.Loading.Store(true)
-	switch d.Reread(inside.Inside(ctx), which); {
+	m.Loading.Store(true)
+	d.Reread(inside.Inside(ctx), which)
+	switch {
 	case ctx.Err() != nil:
-		return outcome[K, V]{verdict: interrupted}
+		return outcome{state: interrupted}
 	case d.Void() || clock.Now() >= inside.HardEnd():
-		return a.needs(wasVoid)
+		return m.needs(wasVoid)
 	}
-	e := copies.Again(a.Key, old)
-	e.Item.EndAt(inside.HardEnd())
-	b.keep(&e.Item, d)
-	return outcome[K, V]{verdict: answered, entry: e, answer: copies.Answer[V]{Item: &e.Item, Source: copies.FromL1}}
+	it := b.Table.Again(m.Key, old)
+	it.EndAt(inside.HardEnd())
+	b.keep(it, d)
+	return outcome{state: answered, install: true, answer: copies.Answer{Item: it, Source: copies.FromL1}}
 }
 
 // keep has L1 serve an item for as long as its sources would be served.
-func (b derived[K, V]) keep(it *copies.Item[V], d *derive.Derivation) {
+func (b derived) keep(it *copies.Item, d *derive.Derivation) {
 	term := d.Term(clock.Now())
-	if it.KeepUntil = min(term.Until, it.ExpiresAt); term.Place != nil {
-		b.f.Table.Place.CompareAndSwap(nil, term.Place)
+	it.KeepUntil = min(term.Until, it.ExpiresAt)
+	if term.Membership != nil {
+		b.Table.Membership.CompareAndSwap(nil, term.Membership)
 	}
 }
 
-// Hold is given one attempt, since a derived cache has no LoadMany.
-func (b derived[K, V]) Hold(batch []*attempt[K, V]) (scope.Rules, func()) {
-	a, table := batch[0], b.f.Table
-	key := a.Key
-	a.derivation = b.graph.Begin(func(basis copies.Basis) { table.Retract(key, basis) })
-	return scope.Rules{Derivation: a.derivation}, func() {}
+// Hold is given one miss, since a derived cache has no LoadMany.
+func (b derived) Hold(batch []*miss) (scope.Rules, func()) {
+	m, table := batch[0], b.Table
+	key := m.Key // so that the derivation does not keep the miss in memory
+	m.derivation = b.graph.Begin(func(basis copies.Basis) { table.Retract(key, basis) })
+	return scope.Rules{Derivation: m.derivation}, func() {}
 }
 
-func (b derived[K, V]) Fill(_ *job[K, V], batch []*attempt[K, V], results []Loaded[K, V]) []fate {
+func (b derived) Fill(_ *request, batch []*miss, results []loaded) {
 	d, result := batch[0].derivation, &results[0]
 	extra, refusal := d.End()
-	if result.Err = cmp.Or(refusal, result.Err); result.Err != nil {
+	result.err = cmp.Or(refusal, result.err)
+	switch {
+	case result.err != nil:
 		batch[0].Withdraw() // first, so that nobody joins after a change that Void does not show
 		result.outdated = d.Void()
 		d.Release()
-		return []fate{unstored}
-	}
-	if !result.cacheable() || d.Incomplete() {
+	case !result.cacheable() || d.Incomplete():
 		d.Release()
-		result.outdated = true // nothing follows its sources any more
-		return []fate{uncacheable}
+		result.status, result.outdated = uncacheable, true // nothing follows its sources any more
+	default:
+		result.status, result.item.Extra = stored, extra
+		b.keep(result.item, d)
 	}
-	result.Entry.Item.Extra = extra
-	b.keep(&result.Entry.Item, d)
-	return []fate{stored}
 }

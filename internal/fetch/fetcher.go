@@ -1,9 +1,10 @@
-// Package fetch answers the reads that L1 cannot. Begin with miss.go, which names the steps. Where a
-// value is looked for and stored is a backend, and what it is wanted for is a policy.
+// Package fetch answers the reads that L1 cannot. It knows no types, so it is compiled once.
+//
+// read.go is the caller's side, and miss.go names the steps. Where a value is looked for and stored is a
+// backend, and what it is wanted for is a policy.
 package fetch
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -26,71 +27,59 @@ const maxTasks = 100_000
 
 var errTooManyFetches = fmt.Errorf("%w: %d fetches are under way", admit.ErrOverloaded, maxTasks)
 
-// Fetcher fetches for one cache. Its functions and durations are those of tier.Config and tier.Options.
-type Fetcher[K comparable, V any] struct {
-	Load        func(context.Context, K) (V, error)
-	LoadMany    func(context.Context, []K) (map[K]V, error)
-	Normalize   func(K) K
-	Tags        func(K, V) []string
-	ExpiresAt   func(K, V) time.Time
+// Callbacks are the functions of tier.Config, or nil. Each value is a pointer to a V.
+type Callbacks struct {
+	Load      func(context.Context, copies.Key) (any, error)
+	LoadMany  func(context.Context, []copies.Key) ([]any, error) // by key; nil for a missing row
+	Tags      func(copies.Key, any) []string
+	ExpiresAt func(copies.Key, any) time.Time
+}
+
+// Fetcher fetches for one cache. Its durations are those of tier.Config and tier.Options.
+type Fetcher struct {
+	Callbacks
 	LoadContext func(context.Context) context.Context
 	LoadTimeout time.Duration
 	WaitFresh   time.Duration
 	OutageGrace time.Duration
 	Log         *slog.Logger
-	Rejected    func(K) // if set, it is told of each key that the filter turns away
+	Rejected    func(copies.Key) // if set, it is told of each key that the filter turns away
 
-	Table    *copies.Table[K, V]
+	Table    *copies.Table
 	Fleet    *fleet.Cache // this cache among the instances
-	Values   *values.Handler[V]
+	Values   *values.Handler
 	Limiter  *admit.Limiter
 	Tasks    *tasks.Group
-	AsSource func() *derive.Source[K, V] // the cache, as derived values see it
+	AsSource func() *derive.Source // the cache, as derived values see it
 	Counts   Counts
 
-	backend  backend[K, V]
-	warming  *policy
+	backend  backend
+	warming  policy
 	futility futility
 }
 
 // Open readies a Fetcher whose exported fields are set. remote is nil if there is no Redis.
-func (f *Fetcher[K, V]) Open(remote *fleet.Remote) {
+func (f *Fetcher) Open(remote *fleet.Remote) {
 	if remote == nil {
-		f.backend, f.warming, f.Table.RecheckAfter = local[K, V]{f}, &warmingL1, copies.Forever
-		f.Table.OnlyCopy = true
+		f.backend, f.warming = local{f}, warmingL1
+		f.Table.RecheckAfter, f.Table.OnlyCopy = copies.Forever, true
 	} else {
-		f.backend, f.warming = newRedis(f, remote), &warmingL2
+		f.backend, f.warming = newRedis(f, remote), warmingRedis
 	}
 }
 
 // OpenDerived is Open for a cache whose values are computed from others.
-func (f *Fetcher[K, V]) OpenDerived(graph *derive.Graph) {
+func (f *Fetcher) OpenDerived(graph *derive.Graph) {
 	f.Open(nil)
-	f.backend = derived[K, V]{local[K, V]{f}, graph}
-}
-
-// Text returns a key's one text form, which may outlive the call.
-func (f *Fetcher[K, V]) Text(key K) (string, error) {
-	_, text, err := f.Own(key)
-	return text, err
-}
-
-// Own returns the cache's own copy of a caller's key, and its text.
-func (f *Fetcher[K, V]) Own(key K) (own K, text string, err error) {
-	own = f.Table.Keys.Own(key)
-	text, err = f.Table.Keys.Text(own)
-	if err = cmp.Or(err, f.Fleet.Refusal()); err != nil {
-		return own, "", fmt.Errorf("tier: cache %q: %w", f.Fleet.Name, err)
-	}
-	return own, text, nil
+	f.backend = derived{local{f}, graph}
 }
 
 // enter makes the caller a task, or returns why not.
-func (f *Fetcher[K, V]) enter(ctx context.Context) (refusal copies.Answer[V]) {
+func (f *Fetcher) enter(ctx context.Context) (refusal copies.Answer) {
 	switch {
 	case f.Tasks.Count() >= maxTasks:
 		f.Counts.Shed.Add(1)
-		return failure[V](errTooManyFetches)
+		return failure(errTooManyFetches)
 	case ctx.Err() != nil:
 		refusal.Err = ctx.Err()
 	case !f.Tasks.Enter():
@@ -99,6 +88,4 @@ func (f *Fetcher[K, V]) enter(ctx context.Context) (refusal copies.Answer[V]) {
 	return refusal
 }
 
-func failure[V any](err error) copies.Answer[V] {
-	return copies.Answer[V]{Source: copies.FromLoader, Err: err}
-}
+func failure(err error) copies.Answer { return copies.Answer{Source: copies.FromLoader, Err: err} }

@@ -15,12 +15,12 @@ type futility struct {
 	warned            atomic.Bool
 }
 
-func (f *Fetcher[K, V]) noteFutility(a *attempt[K, V], result *Loaded[K, V]) {
+func (f *Fetcher) noteFutility(m *miss, result *loaded) {
 	n := &f.futility
-	if result.Err != nil || a.reason == verification || f.Fleet.Judge.Derived || n.warned.Load() {
+	if result.err != nil || m.reason == verification || f.Fleet.Judge.Derived || n.warned.Load() {
 		return
 	}
-	if old := f.Table.Copy(a.Key); a.reason == wasStale && f.lastedRefreshAfter(old) && old.Same(&result.Entry.Item, f.Values.Equal) {
+	if old := f.Table.Copy(m.Key); m.reason == wasStale && f.lastedRefreshAfter(old) && f.Table.Same(old, result.item) {
 		n.unchanged.Add(1)
 	}
 	if n.loaded.Add(1)%futileWindow != 0 {
@@ -33,6 +33,6 @@ func (f *Fetcher[K, V]) noteFutility(a *attempt[K, V], result *Loaded[K, V]) {
 }
 
 // lastedRefreshAfter is false for a copy that a longer RefreshAfter would not have kept, such as one from Set.
-func (f *Fetcher[K, V]) lastedRefreshAfter(old *copies.Item[V]) bool {
+func (f *Fetcher) lastedRefreshAfter(old *copies.Item) bool {
 	return old != nil && !old.NotFound && old.StaleAt.Sub(old.LoadedAt) >= f.Table.RefreshAfter/2
 }

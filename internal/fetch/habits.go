@@ -8,7 +8,7 @@ import (
 	"github.com/tiercache/tiercache/l2"
 )
 
-// absentStreak is how many keys in a row must be absent for the next to be claimed without a read.
+// absentStreak is how many keys in a row must be absent for the next to have its lease asked for without a read.
 const absentStreak = 8
 
 // habits are what a cache has found in Redis, which tells how best to ask next.
@@ -47,9 +47,9 @@ func (h *habits) extent(judge *validity.Judge) l2.Extent {
 }
 
 // warnOfSize comes before a value is sent to Redis.
-func (b *redis[K, V]) warnOfSize(ctx context.Context, r *l2.Record) {
-	if r.Size() >= l2.LargeSize && !b.f.Table.Judge.HasLargeValues() {
+func (b *redis) warnOfSize(ctx context.Context, r *l2.Record) {
+	if r.Size() >= l2.LargeSize && !b.Table.Judge.HasLargeValues() {
 		b.habits.large.Store(true)
-		b.remote.DeclareLargeValues(ctx, b.f.Fleet)
+		b.remote.DeclareLargeValues(ctx, b.Fleet)
 	}
 }

@@ -12,42 +12,39 @@ import (
 
 // Reload waits for a permit that nobody else wants. The function that it returns must be called: it
 // gives what the loader has for the key now, or nil if that cannot be told.
-func (f *Fetcher[K, V]) Reload(key K) (load func() *copies.Item[V], err error) {
-	j := f.newJob(caller[V]{ctx: context.Background()}, &verifying)
-	f.detach(j)
-	a, err := f.newAttempt(j, key)
+func (f *Fetcher) Reload(key copies.Key) (load func() *copies.Item, err error) {
+	req := f.newRequest(caller{ctx: context.Background()}, verifying)
+	f.detach(req)
+	permit, err := f.permitBeforeLease(req)
 	if err != nil {
 		return nil, err
 	}
-	permit, err := f.permitBeforeClaim(j)
-	if err != nil {
-		return nil, err
-	}
-	return func() *copies.Item[V] {
-		a.reason, a.began = verification, clock.Now()
-		result := f.load(j, permit, scope.Rules{Strict: !f.Table.OnlyCopy}, []*attempt[K, V]{a})[0]
-		if result.Err != nil || result.outdated {
+	return func() *copies.Item {
+		m := f.newMiss(req, key)
+		m.reason, m.began = verification, clock.Now()
+		result := f.load(req, permit, scope.Rules{AskRedis: !f.Table.OnlyCopy}, []*miss{m})[0]
+		if result.err != nil || result.outdated {
 			return nil
 		}
-		return &result.Entry.Item
+		return result.item
 	}, nil
 }
 
 // Stored returns what the whole fleet would be served for a key without a load, or nil for nothing.
 // sure is false if Redis cannot tell.
-func (f *Fetcher[K, V]) Stored(key K) (it *copies.Item[V], sure bool) {
+func (f *Fetcher) Stored(key copies.Key) (it *copies.Item, sure bool) {
 	inside, _ := scope.Check(nil, scope.Rules{}, f.Fleet, nil) // inside nothing, so never refused
 	defer inside.End()
-	j := f.newJob(caller[V]{ctx: f.Tasks.Open, in: inside, strict: true}, &looking)
-	a, _ := f.newAttempt(j, key) // it has been read, so it is not bad
-	a.Kind = copies.Detached
-	defer f.Table.Join(&a.Flight).Withdraw()
-	switch o := j.backend.Look(j.ctx, j, []*attempt[K, V]{a})[0]; {
-	case o.verdict == answered:
+	req := f.newRequest(caller{ctx: f.Tasks.Open, in: inside, rules: scope.Rules{AskRedis: true}}, looking)
+	m := f.newMiss(req, key)
+	m.Kind = copies.Detached
+	defer f.Table.Join(&m.Flight).Withdraw()
+	switch o := req.backend.Look(req.ctx, req, []*miss{m})[0]; {
+	case o.state == answered:
 		return o.answer.Item, o.answer.Err == nil
-	case o.verdict == needsFilter && f.Fleet.Filtered && f.Fleet.Filter.Rejects(j.ctx, []string{a.Text})[0]:
-		return &f.passingNotFound(a).Item, true
+	case o.state == needsFilter && f.Fleet.Filtered && f.Fleet.Filter.Rejects(req.ctx, []string{key.Text})[0]:
+		return f.passingNotFound(key), true
 	default:
-		return nil, o.verdict != interrupted
+		return nil, o.state != interrupted
 	}
 }

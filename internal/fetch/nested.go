@@ -14,29 +14,28 @@ import (
 // that hold every permit, so it then lets them go ahead.
 const queuePatience = 50 * time.Millisecond
 
-func (f *Fetcher[K, V]) readInside(c caller[V], reads []Read[K, V]) {
-	if c.in.Derivation != nil {
-		recorded, ok := f.record(c.in.Derivation, reads)
+func (f *Fetcher) readInside(c caller, reads []Read) {
+	c.rules = c.in.Rules
+	if c.rules.Derivation != nil {
+		recorded, ok := f.record(c.rules.Derivation, reads)
 		if !ok {
 			return
 		}
 		defer recorded()
 	}
-	// A strong copy is never behind a write, whatever this instance has heard.
-	if c.strict = c.in.Strict; !c.strict || f.Fleet.Strong {
+	if !c.rules.AskRedis || f.Fleet.Strong { // a strong copy is never behind a write, whatever this instance has heard
 		f.serve(c, reads)
 	}
 	var missed []string
 	for i := range reads {
 		if !reads[i].Answer.Hit {
-			text, _ := f.Text(reads[i].Key) // fetchRest reports a bad key
-			missed = append(missed, text)
+			missed = append(missed, reads[i].Key.Text)
 		}
 	}
 	if len(missed) > 0 {
 		circular, done := c.in.Await(f.Fleet, missed)
 		defer done()
-		c.impatient = c.in.Impatient || circular
+		c.rules.NoWait = c.rules.NoWait || circular
 	}
 	f.fetchRest(c, reads)
 	for i := range reads {
@@ -47,11 +46,11 @@ func (f *Fetcher[K, V]) readInside(c caller[V], reads []Read[K, V]) {
 }
 
 // record makes the keys sources of a derived value. If that is refused, it answers the reads.
-func (f *Fetcher[K, V]) record(d *derive.Derivation, reads []Read[K, V]) (recorded func(), ok bool) {
-	source, answered := f.AsSource(), make([]func(copies.Answer[V]), len(reads))
+func (f *Fetcher) record(d *derive.Derivation, reads []Read) (recorded func(), ok bool) {
+	source, answered := f.AsSource(), make([]func(copies.Answer), len(reads))
 	for i := range reads {
 		var err error
-		if answered[i], err = source.Record(d, reads[i].Key); err != nil {
+		if answered[i], err = source.Record(d, reads[i].Key.Text); err != nil {
 			for i := range reads {
 				reads[i].Answer.Err = err
 			}
@@ -66,20 +65,23 @@ func (f *Fetcher[K, V]) record(d *derive.Derivation, reads []Read[K, V]) (record
 }
 
 // leaveQueuedFlights gives reads flights of their own if those that they joined get no permit.
-func (f *Fetcher[K, V]) leaveQueuedFlights(c caller[V], reads []Read[K, V]) {
+func (f *Fetcher) leaveQueuedFlights(c caller, reads []Read) {
 	waiting, cancel := context.WithTimeout(c.ctx, queuePatience)
 	defer cancel()
 	for i := range reads {
 		r := &reads[i]
-		if r.flight != nil && r.joined && !r.flight.Admitted.Load() && !r.flight.Lands(waiting) && !r.flight.Admitted.Load() {
+		if r.flight == nil || !r.joined || r.flight.Admitted.Load() {
+			continue
+		}
+		if !r.flight.EndsBefore(waiting) && !r.flight.Admitted.Load() {
 			r.flight = nil
-			f.joinOrLead(c.alone(), reads[i:i+1])
+			f.joinOrLead(c.again(), reads[i:i+1])
 		}
 	}
 }
 
-// alone keeps a caller that holds a permit from joining a flight that may be waiting for one.
-func (c caller[V]) alone() caller[V] {
-	c.private = c.in != nil
+// again is the caller on a second try, when it no longer waits to see whether a flight gets its permit.
+func (c caller) again() caller {
+	c.holdsPermit = c.in != nil
 	return c
 }

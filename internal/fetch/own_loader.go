@@ -23,28 +23,20 @@ var (
 )
 
 // ownLoader is the function of one GetOrLoad.
-type ownLoader[V any] struct {
-	load    func(context.Context) (V, error)
+type ownLoader struct {
+	load    func(context.Context) (any, error)
 	present context.Context // ends when the caller leaves
 	calls   chan func()     // to be made on the caller's goroutine
 
-	awaitRefresh atomic.Pointer[func(context.Context) copies.Answer[V]] // if the read has started one
+	awaitRefresh atomic.Pointer[func(context.Context) copies.Answer] // if the read has started one
 }
 
 // ReadOrLoad is ReadOne with load in place of the loader.
-func (f *Fetcher[K, V]) ReadOrLoad(ctx context.Context, key K, load func(context.Context) (V, error)) copies.Answer[V] {
-	in := scope.Of(ctx)
-	if it, now := f.Table.Copy(key), clock.Now(); in == nil && it != nil && now < f.Table.DueAt(it, 0) {
-		if answer, hit := f.Table.Serve(key); hit {
-			return answer
-		}
-	}
+func (f *Fetcher) ReadOrLoad(ctx context.Context, key copies.Key, load func(context.Context) (any, error)) copies.Answer {
 	ctx, leave := context.WithCancel(ctx)
 	defer leave()
-	own, answered := &ownLoader[V]{load: load, present: ctx, calls: make(chan func())}, make(chan copies.Answer[V], 1)
-	go func(key K) {
-		answered <- f.readAndRefresh(caller[V]{ctx: ctx, own: own, in: in}, key)
-	}(f.Table.Keys.Own(key))
+	own, answered := &ownLoader{load: load, present: ctx, calls: make(chan func())}, make(chan copies.Answer, 1)
+	go func() { answered <- f.readAndRefresh(caller{ctx: ctx, own: own, in: scope.Of(ctx)}, key) }()
 	for {
 		select {
 		case call := <-own.calls:
@@ -56,53 +48,54 @@ func (f *Fetcher[K, V]) ReadOrLoad(ctx context.Context, key K, load func(context
 }
 
 // readAndRefresh keeps the caller until a refresh that needs its function has ended.
-func (f *Fetcher[K, V]) readAndRefresh(c caller[V], key K) copies.Answer[V] {
-	found := f.readOne(c, key)
+func (f *Fetcher) readAndRefresh(c caller, key copies.Key) copies.Answer {
+	first := f.readOne(c, key)
 	await := c.own.awaitRefresh.Load()
-	if await == nil || found.Err != nil {
-		return found
+	if await == nil || first.Err != nil {
+		return first
 	}
 	refreshed := (*await)(c.ctx)
 	switch {
 	case c.in != nil: // the loader that it is inside has taken note of what was found
-		return found
+		return first
 	case refreshed.Err == nil:
-		refreshed.Hit = found.Hit
+		refreshed.Hit = first.Hit
 		return refreshed
-	case clock.Now() >= found.Item.ExpiresAt:
+	case clock.Now() >= first.Item.ExpiresAt:
 		return f.readOne(c, key)
 	}
-	return found
+	return first
 }
 
 // refreshByCaller is a refresh that a caller waits for, so it does not wait for another instance's.
 // A write waits for no refresh at all.
-func (f *Fetcher[K, V]) refreshByCaller(c caller[V], keys []K) {
-	if len(keys) == 0 || (c.in != nil && c.in.Impatient) || !f.Tasks.Enter() {
+func (f *Fetcher) refreshByCaller(c caller, due []copies.Key) {
+	if len(due) == 0 || (c.in != nil && c.in.NoWait) || !f.Tasks.Enter() {
 		return
 	}
 	defer f.Tasks.Leave()
-	j := f.newJob(caller[V]{ctx: c.ctx, own: c.own, in: c.in}, &refreshing)
-	j.patience = f.WaitFresh
-	if led, _ := f.launch(j, keys); len(led) > 0 { // the key has been read, so it is not bad
+	req := f.newRequest(caller{ctx: c.ctx, own: c.own, in: c.in}, refreshing)
+	req.patience = f.WaitFresh
+	if led := f.launch(req, due); len(led) > 0 {
 		c.own.awaitRefresh.Store(new(led[0].Wait))
 	}
 }
 
 // loadByCaller also encodes the value on the caller's goroutine, since that may change it on returning.
-func (f *Fetcher[K, V]) loadByCaller(ctx context.Context, own *ownLoader[V], a *attempt[K, V]) ([]Loaded[K, V], error) {
+func (f *Fetcher) loadByCaller(ctx context.Context, own *ownLoader, key copies.Key) ([]loaded, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(own.present, cancel)()
 
-	var results []Loaded[K, V]
+	var results []loaded
 	returned := make(chan error, 1)
 	call := func() {
 		err := errCallerLeft // by runtime.Goexit
 		defer func() { returned <- err }()
 		defer tasks.Recover("the loader", &err)
 		value, failure := own.load(ctx)
-		if results, err = f.resultOf(a, value, failure); err != nil && own.present.Err() != nil {
+		results, err = f.resultOf(key, value, failure)
+		if err != nil && own.present.Err() != nil {
 			err = errCallerLeft
 		}
 	}

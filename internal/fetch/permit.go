@@ -5,11 +5,12 @@ import (
 	"errors"
 	"time"
 
+	"github.com/tiercache/tiercache/internal/admit"
 	"github.com/tiercache/tiercache/internal/clock"
 	"github.com/tiercache/tiercache/internal/tasks"
 )
 
-// errQueueing ends claims that are to be made again once there is a permit.
+// errQueueing ends leases that are to be asked for again once there is a permit.
 var errQueueing = errors.New("no permit yet")
 
 // loadPermit is leave to call the loader once. The zero loadPermit has yet to be waited for.
@@ -24,58 +25,60 @@ func (p loadPermit) giveBack() {
 	}
 }
 
-// permitBeforeClaim waits for a permit if nobody should be kept waiting meanwhile.
-func (f *Fetcher[K, V]) permitBeforeClaim(j *job[K, V]) (permit loadPermit, err error) {
-	if !j.background && j.queued == 0 {
+// permitBeforeLease waits for a permit if nobody should be kept waiting meanwhile.
+func (f *Fetcher) permitBeforeLease(req *request) (permit loadPermit, err error) {
+	if !req.background() && req.queued == 0 {
 		return permit, nil
 	}
-	ctx, left := j.waiting, min(f.LoadTimeout-j.queued, max(j.patience, queuePatience))
-	if permit.deadline = clock.Now().Add(left); !j.patient {
+	ctx, left := req.waiting, min(f.LoadTimeout-req.queued, max(req.patience, queuePatience))
+	permit.deadline = clock.Now().Add(left)
+	if req.priority != admit.Idle {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(ctx, left)
 		defer cancel()
 	}
-	if permit.release, err = f.Limiter.TakeSlot(ctx, j.priority, j.in.Loan()); err == nil && j.background {
-		err = f.Limiter.TakeToken(ctx, j.priority)
+	permit.release, err = f.Limiter.TakeSlot(ctx, req.priority, req.in.Loan())
+	if err == nil && req.background() {
+		err = f.Limiter.TakeToken(ctx, req.priority)
 		permit.deadline = clock.Now().Add(f.LoadTimeout) // nobody was waiting on its time in the queue
 	}
-	return f.checkPermit(j, permit, err)
+	return f.checkPermit(req, permit, err)
 }
 
-// permitAfterClaim waits for what is still needed, but returns errQueueing if MaxLoads takes long.
-func (f *Fetcher[K, V]) permitAfterClaim(j *job[K, V], permit loadPermit) (_ loadPermit, err error) {
+// permitAfterLease waits for what is still needed, but returns errQueueing if MaxLoads takes long.
+func (f *Fetcher) permitAfterLease(req *request, permit loadPermit) (_ loadPermit, err error) {
 	if permit.release == nil {
-		permit = loadPermit{f.Limiter.TrySlot(j.priority), clock.Now().Add(f.LoadTimeout)}
+		permit = loadPermit{f.Limiter.TrySlot(req.priority), clock.Now().Add(f.LoadTimeout)}
 	}
 	if permit.release == nil {
-		ctx, cancel := context.WithTimeout(j.waiting, f.queuePatience())
+		ctx, cancel := context.WithTimeout(req.waiting, f.queuePatience())
 		defer cancel()
-		if permit.release, err = f.Limiter.TakeSlot(ctx, j.priority, j.in.Loan()); err != nil {
+		if permit.release, err = f.Limiter.TakeSlot(ctx, req.priority, req.in.Loan()); err != nil {
 			return permit, errQueueing
 		}
 	}
-	if !j.background && f.Limiter.Paced() {
-		ctx, cancel := context.WithTimeout(j.waiting, permit.deadline.Sub(clock.Now()))
+	if !req.background() && f.Limiter.Paced() {
+		ctx, cancel := context.WithTimeout(req.waiting, permit.deadline.Sub(clock.Now()))
 		defer cancel()
-		err = f.Limiter.TakeToken(ctx, j.priority)
+		err = f.Limiter.TakeToken(ctx, req.priority)
 	}
-	return f.checkPermit(j, permit, err)
+	return f.checkPermit(req, permit, err)
 }
 
-func (f *Fetcher[K, V]) queuePatience() time.Duration { return min(queuePatience, f.LoadTimeout/2) }
+func (f *Fetcher) queuePatience() time.Duration { return min(queuePatience, f.LoadTimeout/2) }
 
-// queueing returns the same job, but waiting for its permit before its claims.
-func (f *Fetcher[K, V]) queueing(j *job[K, V]) *job[K, V] {
-	again := *j
+// queueing returns the same request, but waiting for its permit before its leases.
+func (f *Fetcher) queueing(req *request) *request {
+	again := *req
 	again.queued = f.queuePatience()
 	return &again
 }
 
-func (f *Fetcher[K, V]) checkPermit(j *job[K, V], permit loadPermit, err error) (loadPermit, error) {
+func (f *Fetcher) checkPermit(req *request, permit loadPermit, err error) (loadPermit, error) {
 	switch {
-	case j.contextErr != nil:
-		err = j.contextErr
-	case j.waiting.Err() != nil:
+	case req.contextErr != nil:
+		err = req.contextErr
+	case req.waiting.Err() != nil:
 		err = tasks.ErrClosed
 	case err != nil:
 		f.Counts.Shed.Add(1)

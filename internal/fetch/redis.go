@@ -3,139 +3,147 @@ package fetch
 import (
 	"context"
 	"errors"
-	"slices"
-	"time"
 
-	"github.com/tiercache/tiercache/internal/clock"
 	"github.com/tiercache/tiercache/internal/copies"
 	"github.com/tiercache/tiercache/internal/fleet"
-	"github.com/tiercache/tiercache/internal/scope"
-	"github.com/tiercache/tiercache/internal/tasks"
+	"github.com/tiercache/tiercache/internal/fleet/health"
 	"github.com/tiercache/tiercache/l2"
 )
 
-// shortRest is the rest after a failed refresh that is better waited out than given up on.
-const shortRest = copies.RetryEvery / 4
+// The backend that all instances share. Calls go only down this list of files:
+//
+//	redis_lease.go -> redis.go (the look) -> redis_examine.go -> redis_outage.go
 
-var (
-	errPending   = errors.New("an invalidation of the key has not reached Redis")
-	errLeftAlone = errors.New("tier: another instance is at work on the key, or failed a moment ago")
-)
+// maxRereads is how often a read is repeated after Redis has been checked.
+const maxRereads = 3
 
-// redis is the backend that all instances share.
-type redis[K comparable, V any] struct {
-	f      *Fetcher[K, V]
+var errPending = errors.New("an invalidation of the key has not reached Redis")
+
+type redis struct {
+	*Fetcher
 	remote *fleet.Remote
 	store  *l2.Store
 	habits habits
 	shapes shapes
 }
 
-func newRedis[K comparable, V any](f *Fetcher[K, V], remote *fleet.Remote) *redis[K, V] {
-	return &redis[K, V]{
-		f: f, remote: remote, store: remote.Store,
-		shapes: shapes{cache: f.Fleet, store: remote.Store, opens: f.Values.Opens, schema: f.Values.Schema},
-	}
+func newRedis(f *Fetcher, remote *fleet.Remote) *redis {
+	return &redis{Fetcher: f, remote: remote, store: remote.Store, shapes: shapes{cache: f.Fleet, store: remote.Store, values: f.Values}}
 }
 
-func (b *redis[K, V]) key(a *attempt[K, V]) string { return b.store.Key(b.f.Fleet.Name, a.Text) }
+func (b *redis) key(m *miss) string { return b.store.Key(b.Fleet.Name, m.Text) }
 
-func (b *redis[K, V]) Claim(j *job[K, V], batch []*attempt[K, V]) []outcome[K, V] {
-	terms, claims := b.f.Table.Judge.Terms(), make([]l2.Claim, len(batch))
-	if b.f.Table.Judge.BypassLeft() > 0 { // it came after the job's route, and the terms' stamp is past its Clear
-		return slices.Repeat([]outcome[K, V]{{verdict: rerouted, backend: bypassed[K, V]{local[K, V]{b.f}}}}, len(batch))
+func (b *redis) Look(ctx context.Context, req *request, batch []*miss) []outcome {
+	if len(batch) == 1 && b.leasesAtOnce(req, batch[0]) {
+		return []outcome{batch[0].needs(wasAbsent)}
 	}
-	terms.Background = j.background
-	for i, a := range batch {
-		claims[i] = l2.Claim{Key: b.key(a), Seen: a.seen, QueuedOn: a.queuedOn, Wake: b.f.Fleet.WakeMessage(a.Text)}
-		a.began, a.stamp = clock.Now(), terms.Stamp
-	}
-	outcomes := make([]outcome[K, V], len(batch))
-	for i, grant := range b.store.AcquireEach(context.Background(), terms, claims) {
-		outcomes[i] = b.judgeGrant(j, batch[i], &grant)
-	}
-	return outcomes
+	return b.look(ctx, req, batch)
 }
 
-func (b *redis[K, V]) judgeGrant(j *job[K, V], a *attempt[K, V], g *l2.Grant) outcome[K, V] {
-	switch {
-	case l2.IsTimeout(g.Err) && b.habits.large.Load() && b.awaitVerdict(b.f.Tasks.Life, b.key(a)) == nil:
-		return outcome[K, V]{verdict: busy} // another's large value was in the way
-	case g.Err != nil:
-		return b.withoutRedis(j, a, g.Err)
-	case g.Verdict == l2.Granted:
-		if a.lease, a.intact, a.readersTurn = g.Lease, g.Intact, g.ReadersTurn; g.Left > 0 {
-			a.lagDeadline = clock.Now().Add(g.Left)
-		}
-		return outcome[K, V]{verdict: granted}
-	case g.Verdict == l2.Changed:
-		a.queuedOn = ""
-		var o outcome[K, V]
-		if g.Behind {
-			o = b.read(b.f.Tasks.Life, j, []*attempt[K, V]{a}, maxRereads)[0]
-		} else {
-			o = b.examine(b.f.Tasks.Life, j, a, g.Entry)
-		}
-		if o.verdict == needsFilter || o.verdict == interrupted {
-			o.verdict = needsClaim
-		}
-		return o
-	case j.impatient:
-		a.locked, a.reason = g.Verdict == l2.Locked, wasLocked
-		a.Withdraw()
-		return outcome[K, V]{verdict: rerouted, backend: local[K, V]{b.f}}
-	case j.patient, g.Verdict == l2.Resting && g.Left > shortRest:
-		return failed[K, V](errLeftAlone)
-	case g.Verdict == l2.Locked && !j.background:
-		a.queuedOn = g.Lock
-	}
-	return outcome[K, V]{verdict: busy, pause: max(g.Left, time.Microsecond)}
+// leasesAtOnce saves a cache that is mostly missing a round trip: asking for the lease returns the
+// entry if there is one. It is for a plain read that has nothing else to check first.
+func (b *redis) leasesAtOnce(req *request, m *miss) bool {
+	plainRead := req.flight == copies.Read && req.in == nil
+	plainCache := !b.Fleet.Filtered && !b.Fleet.NoLoader
+	return b.habits.mostlyAbsent() && plainRead && plainCache &&
+		b.Table.Judge.InRoster() && b.Table.Copy(m.Key) == nil && !b.remote.Pending(b.Fleet, m.Text)
 }
 
-func (b *redis[K, V]) Hold(batch []*attempt[K, V]) (rules scope.Rules, stop func()) {
-	leases := make([]l2.Lease, len(batch))
-	for i, a := range batch {
-		leases[i], rules.Impatient = a.lease, rules.Impatient || a.readersTurn
-	}
-	rules.Strict = true
-	return rules, b.store.Keep(leases...)
-}
-
-func (b *redis[K, V]) Fill(j *job[K, V], batch []*attempt[K, V], results []Loaded[K, V]) []fate {
-	settlements, fates := make([]l2.Settlement, len(batch)), make([]fate, len(batch))
-	for i, a := range batch {
-		s := l2.Settlement{Lease: a.lease, Wake: b.f.Fleet.WakeMessage(a.Text)}
-		switch result := &results[i]; {
-		case result.Err != nil:
-			if s.Action = j.onFailure; a.Loading.Load() && !errors.Is(result.Err, tasks.ErrClosed) && !errors.Is(result.Err, errCallerLeft) {
-				s.Wake = b.f.Fleet.FailureMessage(a.Text)
+// look reads the keys, and then again those that need it, once their servers have been checked.
+func (b *redis) look(ctx context.Context, req *request, batch []*miss) []outcome {
+	outcomes, unsure := b.readOnce(ctx, req, batch, maxRereads)
+	for rereads := maxRereads - 1; ; rereads-- {
+		var again []*miss
+		for i, m := range batch {
+			if outcomes[i].state == needsReread {
+				again = append(again, m)
 			}
-		case result.cacheable() && b.f.Table.Judge.Accepts(a.stamp, result.Entry.Item.Tags()): // the tags are known only now
-			s.Action, s.Record, s.Beside, fates[i] = l2.Fill, b.recordOf(result, a.stamp), b.otherShape(a), stored
-			b.warnOfSize(b.f.Tasks.Life, &s.Record)
+		}
+		if len(again) == 0 {
+			return outcomes
+		}
+		if !b.awaitChecks(ctx, unsure) {
+			rereads = 0
+		}
+		var second []outcome
+		second, unsure = b.readOnce(ctx, req, again, rereads)
+		for i := range outcomes {
+			if outcomes[i].state == needsReread {
+				outcomes[i], second = second[0], second[1:]
+			}
+		}
+	}
+}
+
+// readOnce also returns the Redis keys whose servers are to be checked before they are read again.
+func (b *redis) readOnce(ctx context.Context, req *request, batch []*miss, rereads int) (outcomes []outcome, unsure []string) {
+	readings, unready := make([]l2.Reading, len(batch)), b.catchUp(ctx, req)
+	for i, m := range batch {
+		r := &readings[i]
+		r.Key, r.Extent, r.Err = b.key(m), b.habits.extent(b.Table.Judge), unready
+		if m.locked || b.remote.Pending(b.Fleet, m.Text) {
+			r.Err = errPending
+		}
+		if r.Extent == l2.Carefully && rereads == maxRereads && b.largeCopy(req, m) != nil {
+			r.Extent = l2.HeadOnly
+		}
+	}
+	b.store.ReadEach(ctx, readings)
+
+	outcomes = make([]outcome, len(batch))
+	for i, m := range batch {
+		switch r := &readings[i]; {
+		case r.Err == nil && r.Extent == l2.HeadOnly:
+			outcomes[i] = b.examineHead(req, m, r.Entry)
+		case r.Err == nil:
+			outcomes[i] = b.examine(ctx, req, m, r.Entry)
+		case ctx.Err() != nil:
+			outcomes[i].state = interrupted
 		default:
-			s.Action, fates[i] = l2.Drop, uncacheable
-			// A deploy's other half keeps its record, unless that has a row which is gone, or the reverse.
-			if other := b.otherShape(a); other != nil && other.NotFound == result.Entry.Item.NotFound {
-				s.Action, s.Record = l2.Fill, *other
-			}
-		}
-		settlements[i] = s
-	}
-	for i, settled := range b.store.SettleEach(context.Background(), settlements) {
-		switch {
-		case settled.Err != nil && j.needsRedis:
-			results[i].Err = b.unavailable(settled.Err)
-		case settled.Err != nil && fates[i] == stored:
-			fates[i] = unconfirmed
-		case settled.Err == nil && !settled.Held:
-			fates[i] = overtaken
-		case fates[i] == stored:
-			b.f.Table.Keep(&results[i].Entry.Item, clock.Now())
-			if sum := settlements[i].Checksum; sum != 0 {
-				results[i].Entry.Item.SetChecksum(sum)
+			outcomes[i] = b.afterFailedRead(req, m, r.Err, rereads > 0)
+			if outcomes[i].state == needsReread {
+				unsure = append(unsure, r.Key)
 			}
 		}
 	}
-	return fates
+	return outcomes, unsure
+}
+
+// catchUp makes sure that what Redis has can be judged: that its keys mean what this build's do, and that
+// the ledger has every Clear, where having heard of most will not do.
+func (b *redis) catchUp(ctx context.Context, req *request) error {
+	if err := b.Fleet.CheckKeyOrder(ctx); err != nil {
+		return err
+	}
+	if err := b.remote.AwaitDeferredTags(ctx, b.Fleet); err != nil {
+		return err
+	}
+	switch judge := b.Table.Judge; {
+	case !judge.InRoster() && judge.Mode() != health.Down:
+		return b.remote.Sync(ctx)
+	case req.trust == trustRedisOnceSynced:
+		return req.in.CatchUp(ctx, b.remote)
+	}
+	return nil
+}
+
+// awaitChecks is awaitCheck for the servers of some keys, and reports whether all have answered.
+func (b *redis) awaitChecks(ctx context.Context, keys []string) (answered bool) {
+	answered, checked := true, map[string]bool{}
+	for _, key := range keys {
+		if master := b.store.MasterOf(key); !checked[master] {
+			checked[master] = true
+			answered = b.store.Reaches(key) && b.awaitCheck(ctx, key) == nil && answered
+		}
+	}
+	return answered
+}
+
+// awaitCheck waits until the server has answered a heartbeat, or its breaker has opened.
+func (b *redis) awaitCheck(ctx context.Context, key string) error {
+	err := b.remote.AwaitCheck(ctx, key)
+	if err != nil && ctx.Err() == nil && b.store.Reaches(key) { // it takes two failures
+		err = b.remote.AwaitCheck(ctx, key)
+	}
+	return err
 }

@@ -11,41 +11,41 @@ import (
 )
 
 // Set stores a value that could also be loaded. One that cannot be stored still deletes the old value.
-func (f *Fetcher[K, V]) Set(ctx context.Context, key K, text string, value V) error {
-	flight := f.Table.Join(&copies.Flight[K, V]{Key: key, Text: text, Kind: copies.Private})
+func (f *Fetcher) Set(ctx context.Context, key copies.Key, value any) error {
+	flight := f.Table.Join(&copies.Flight{Key: key, Kind: copies.Private})
 	defer flight.Withdraw()
-	l := f.Prepare(key, text, value)
+	l := f.prepare(key, value)
 	stamp := f.Table.Judge.Terms().Stamp // first, so that the Clear of a bypass that is not known yet voids it
 	if !l.cacheable() || f.Table.Judge.BypassLeft() > 0 {
-		return errors.Join(l.Err, f.Fleet.Delete(ctx, text))
+		return errors.Join(l.err, f.Fleet.Delete(ctx, key.Text))
 	}
-	f.Table.LimitSet(&l.Entry.Item, f.Fleet.ReplicaLag)
-	return f.Fleet.Set(ctx, text, f.storable(ctx, flight, &l, stamp))
+	f.Table.LimitSet(l.item, f.Fleet.ReplicaLag)
+	return f.Fleet.Set(ctx, key.Text, f.storable(ctx, flight, &l, stamp))
 }
 
 // Put is Set for a NoLoader cache: it stores the value, or returns an error and deletes nothing.
-func (f *Fetcher[K, V]) Put(ctx context.Context, key K, text string, value V) error {
-	if err := f.Fleet.ReadyToPut(ctx, text); err != nil {
+func (f *Fetcher) Put(ctx context.Context, key copies.Key, value any) error {
+	if err := f.Fleet.ReadyToPut(ctx, key.Text); err != nil {
 		return err
 	}
-	flight := f.Table.Join(&copies.Flight[K, V]{Key: key, Text: text, Kind: copies.Private})
+	flight := f.Table.Join(&copies.Flight{Key: key, Kind: copies.Private})
 	defer flight.Withdraw()
-	l := f.Prepare(key, text, value)
+	l := f.prepare(key, value)
 	switch {
-	case l.Err != nil:
-		return l.Err
+	case l.err != nil:
+		return l.err
 	case !l.cacheable(): // its ExpiresAt has passed
-		return f.Fleet.Delete(ctx, text)
+		return f.Fleet.Delete(ctx, key.Text)
 	}
-	return f.Fleet.Put(ctx, text, f.storable(ctx, flight, &l, f.Table.Judge.Terms().Stamp))
+	return f.Fleet.Put(ctx, key.Text, f.storable(ctx, flight, &l, f.Table.Judge.Terms().Stamp))
 }
 
-func (f *Fetcher[K, V]) storable(ctx context.Context, flight *copies.Flight[K, V], l *Loaded[K, V], stamp l2.Stamp) *fleet.Value {
+func (f *Fetcher) storable(ctx context.Context, flight *copies.Flight, l *loaded, stamp l2.Stamp) *fleet.Value {
 	value := &fleet.Value{Tasks: f.Tasks, Install: func() bool {
-		f.Table.Keep(&l.Entry.Item, clock.Now())
-		return f.Table.InstallSet(flight, l.Entry)
+		f.Table.Keep(l.item, clock.Now())
+		return f.Table.InstallSet(flight, l.item)
 	}}
-	if shared, ok := f.backend.(*redis[K, V]); ok {
+	if shared, ok := f.backend.(*redis); ok {
 		value.Record = shared.recordOf(l, stamp)
 		shared.warnOfSize(ctx, &value.Record)
 	}

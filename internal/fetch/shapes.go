@@ -19,8 +19,7 @@ const schemaRetry = time.Second
 type shapes struct {
 	cache  *fleet.Cache
 	store  *l2.Store
-	opens  func(shape uint64) bool
-	schema values.Schema
+	values *values.Handler
 	known  sync.Map // a readability for each shape
 }
 
@@ -45,7 +44,7 @@ func (s *shapes) newest(ctx context.Context, e l2.Entry) (newest l2.Record, foun
 }
 
 func (s *shapes) reads(ctx context.Context, shape uint64) (bool, error) {
-	if own := s.opens(shape); own || !s.cache.NoLoader {
+	if own := s.values.Opens(shape); own || !s.cache.NoLoader {
 		return own, nil
 	}
 	if r := s.lastKnown(shape); clock.Now() < r.until {
@@ -58,8 +57,8 @@ func (s *shapes) reads(ctx context.Context, shape uint64) (bool, error) {
 	r := readability{until: clock.Never}
 	switch {
 	case len(schema) > 0:
-		r.readable = s.schema.Reads(schema)
-	case s.schema.GrewFrom(shape):
+		r.readable = s.values.Schema.Reads(schema)
+	case s.values.Schema.GrewFrom(shape):
 		r.readable = true
 	default:
 		r.until = clock.Now().Add(schemaRetry)
@@ -69,7 +68,7 @@ func (s *shapes) reads(ctx context.Context, shape uint64) (bool, error) {
 }
 
 // foreign reports whether a shape that newest has met is of no use to this build.
-func (s *shapes) foreign(shape uint64) bool { return !s.opens(shape) && !s.lastKnown(shape).readable }
+func (s *shapes) foreign(shape uint64) bool { return !s.values.Opens(shape) && !s.lastKnown(shape).readable }
 
 func (s *shapes) lastKnown(shape uint64) readability {
 	known, _ := s.known.Load(shape)

@@ -13,7 +13,7 @@ import (
 )
 
 // tagsOf asks Config.Tags, and refuses what no record could carry.
-func (f *Fetcher[K, V]) tagsOf(key K, value V) (tags []string, err error) {
+func (f *Fetcher) tagsOf(key copies.Key, value any) (tags []string, err error) {
 	defer tasks.Recover("Tags", &err)
 	tags = f.Tags(key, value)
 	if len(tags) > l2.MaxTags {
@@ -23,9 +23,9 @@ func (f *Fetcher[K, V]) tagsOf(key K, value V) (tags []string, err error) {
 }
 
 // tagsOfMissing are those that a key alone gives. If Config.Tags cannot do without a value, any tag may be the row's.
-func (f *Fetcher[K, V]) tagsOfMissing(key K) []string {
-	var blank V
-	if v := reflect.ValueOf(&blank).Elem(); v.Kind() == reflect.Pointer {
+func (f *Fetcher) tagsOfMissing(key copies.Key) []string {
+	blank := f.Table.Value(f.Table.NewItem(key))
+	if v := reflect.ValueOf(blank).Elem(); v.Kind() == reflect.Pointer {
 		v.Set(reflect.New(v.Type().Elem()))
 	}
 	tags, err := f.tagsOf(key, blank)
@@ -36,14 +36,14 @@ func (f *Fetcher[K, V]) tagsOfMissing(key K) []string {
 }
 
 // retag adds to an item from Redis the tags that it would be given today, and returns them.
-func (f *Fetcher[K, V]) retag(key K, it *copies.Item[V]) (added []string) {
+func (f *Fetcher) retag(key copies.Key, it *copies.Item) (added []string) {
 	if f.Tags == nil {
 		return nil
 	}
 	var today []string
 	if it.NotFound {
 		today = f.tagsOfMissing(key)
-	} else if tags, err := f.tagsOf(key, it.Value); err == nil { // else its stored tags are all that is known
+	} else if tags, err := f.tagsOf(key, f.Table.Value(it)); err == nil { // else its stored tags are all that is known
 		today = tags
 	}
 	stored := it.Tags()

@@ -2,6 +2,7 @@
 package keeper
 
 import (
+	"cmp"
 	"context"
 	"sync"
 	"sync/atomic"
@@ -15,26 +16,31 @@ import (
 const rankEvery = 250 * time.Millisecond
 
 // Keeper is one cache's. It follows the cache's Table from the first pin on.
-type Keeper[K comparable, V any] struct {
-	fetcher *fetch.Fetcher[K, V]
-	table   *copies.Table[K, V]
+type Keeper struct {
+	fetcher *fetch.Fetcher
+	table   *copies.Table
 	alarm   *clock.Alarm
 	follow  func()
 	recheck atomic.Bool // any pin may have stopped being servable
 
 	// Only the alarm uses these.
 	keepHot int
-	hot     map[K]clock.Time // to when each may next be tried
+	hot     map[string]*hotKey
 	ranked  clock.Time
 
 	mu   sync.Mutex
-	pins map[K]*Pin[V]
-	due  map[K]struct{}
+	pins map[string]*Pin
+	due  map[string]struct{}
+}
+
+type hotKey struct {
+	key     copies.Key
+	retryAt clock.Time
 }
 
 // New returns a Keeper that keeps so many of the hottest keys.
-func New[K comparable, V any](fetcher *fetch.Fetcher[K, V], keepHot int) *Keeper[K, V] {
-	k := &Keeper[K, V]{fetcher: fetcher, table: fetcher.Table, keepHot: keepHot, pins: map[K]*Pin[V]{}, due: map[K]struct{}{}}
+func New(fetcher *fetch.Fetcher, keepHot int) *Keeper {
+	k := &Keeper{fetcher: fetcher, table: fetcher.Table, keepHot: keepHot, pins: map[string]*Pin{}, due: map[string]struct{}{}}
 	k.alarm, k.follow = clock.NewAlarm(k.renew), sync.OnceFunc(func() { k.table.Follow(k) })
 	if keepHot > 0 {
 		k.alarm.Set(clock.Now().Add(k.pause()))
@@ -43,15 +49,15 @@ func New[K comparable, V any](fetcher *fetch.Fetcher[K, V], keepHot int) *Keeper
 }
 
 // Close stops all renewals.
-func (k *Keeper[K, V]) Close() { k.alarm.Stop() }
+func (k *Keeper) Close() { k.alarm.Stop() }
 
 // pause is the time between rounds. The keys that come due within one are renewed together.
-func (k *Keeper[K, V]) pause() time.Duration {
+func (k *Keeper) pause() time.Duration {
 	return min(max(min(k.table.L1TTL, k.table.RefreshAfter)/20, clock.Tick), 100*time.Millisecond)
 }
 
 // lead is how long before it turns stale a value is reloaded, so that the new one is in time.
-func (k *Keeper[K, V]) lead() time.Duration {
+func (k *Keeper) lead() time.Duration {
 	if k.fetcher.Fleet.NoLoader {
 		return 0
 	}
@@ -59,7 +65,7 @@ func (k *Keeper[K, V]) lead() time.Duration {
 }
 
 // RenewAt is when an item should be reloaded, or read from Redis again.
-func (k *Keeper[K, V]) RenewAt(it *copies.Item[V]) clock.Time {
+func (k *Keeper) RenewAt(it *copies.Item) clock.Time {
 	at := k.table.DueAt(it, k.lead())
 	if basis := it.Basis(); basis != nil {
 		return min(at, basis.RenewAt())
@@ -74,15 +80,15 @@ func (k *Keeper[K, V]) RenewAt(it *copies.Item[V]) clock.Time {
 }
 
 // Renew does so in the background.
-func (k *Keeper[K, V]) Renew(keys ...K) { k.fetcher.Renew(k.lead(), keys) }
+func (k *Keeper) Renew(keys ...copies.Key) { k.fetcher.Renew(k.lead(), keys) }
 
 // RenewAndWait also waits for that, until ctx ends.
-func (k *Keeper[K, V]) RenewAndWait(ctx context.Context, keys []K) {
+func (k *Keeper) RenewAndWait(ctx context.Context, keys []copies.Key) {
 	k.Renew(keys...)
 	k.fetcher.AwaitRenewals(ctx, keys)
 }
 
-func (k *Keeper[K, V]) renew() {
+func (k *Keeper) renew() {
 	k.Renew(append(k.duePins(), k.dueHot()...)...)
 	if k.keepHot > 0 {
 		k.alarm.Set(clock.Now().Add(k.pause()))
@@ -90,18 +96,21 @@ func (k *Keeper[K, V]) renew() {
 }
 
 // dueHot leaves out keys that are not in L1: they were invalidated, and their next reader loads them.
-func (k *Keeper[K, V]) dueHot() (due []K) {
+func (k *Keeper) dueHot() (due []copies.Key) {
 	now := clock.Now()
 	if old := k.hot; k.keepHot > 0 && now.Sub(k.ranked) >= rankEvery {
-		k.hot, k.ranked = map[K]clock.Time{}, now
-		for _, h := range k.table.L1.Hottest(k.keepHot) {
-			k.hot[h.Key] = old[h.Key]
+		k.hot, k.ranked = map[string]*hotKey{}, now
+		for _, key := range k.table.Hottest(k.keepHot) {
+			k.hot[key.Text] = cmp.Or(old[key.Text], &hotKey{key: key})
 		}
 	}
-	for key, retryAt := range k.hot {
-		it := k.table.Copy(key)
-		if it != nil && !it.NotFound && now >= k.RenewAt(it) && ((now < it.StaleAt && it.ClaimRenewal()) || now >= retryAt) {
-			due, k.hot[key] = append(due, key), now.Add(copies.RetryEvery)
+	for _, hot := range k.hot {
+		it := k.table.Copy(hot.key)
+		if it == nil || it.NotFound || now < k.RenewAt(it) {
+			continue
+		}
+		if firstTry := now < it.StaleAt && it.ClaimRenewal(); firstTry || now >= hot.retryAt {
+			due, hot.retryAt = append(due, hot.key), now.Add(copies.RetryEvery)
 		}
 	}
 	return due

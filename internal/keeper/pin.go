@@ -14,9 +14,11 @@ import (
 const maxPins = 100_000
 
 // Pin is shared by all who have pinned a key. It holds the item even if L1 evicts it.
-type Pin[V any] struct {
-	Current atomic.Pointer[copies.Item[V]] // nil after an invalidation
-	Last    atomic.Pointer[copies.Item[V]] // the last that had a value
+type Pin struct {
+	Current atomic.Pointer[copies.Item] // nil after an invalidation
+	Last    atomic.Pointer[copies.Item] // the last that had a value
+
+	key copies.Key
 
 	// Under Keeper.mu.
 	users   int
@@ -25,15 +27,15 @@ type Pin[V any] struct {
 }
 
 // Pin keeps a key's value up to date until unpin is called, once.
-func (k *Keeper[K, V]) Pin(key K) (p *Pin[V], unpin func(), err error) {
+func (k *Keeper) Pin(key copies.Key) (p *Pin, unpin func(), err error) {
 	k.follow()
-	key = k.table.Keys.Own(key)
-	k.table.WithCopy(key, func(it *copies.Item[V]) {
+	k.table.WithCopy(key, func(it *copies.Item) {
 		k.mu.Lock()
 		defer k.mu.Unlock()
-		if p = k.pins[key]; p == nil && len(k.pins) < maxPins {
-			p = &Pin[V]{timer: time.AfterFunc(copies.RetryEvery, func() { k.ring(key) })}
-			if k.pins[key] = p; k.table.Servable(it, clock.Now()) {
+		if p = k.pins[key.Text]; p == nil && len(k.pins) < maxPins {
+			p = &Pin{key: key, timer: time.AfterFunc(copies.RetryEvery, func() { k.ring(key.Text) })}
+			k.pins[key.Text] = p
+			if k.table.Servable(it, clock.Now()) {
 				k.adopt(p, it)
 			}
 		}
@@ -49,33 +51,33 @@ func (k *Keeper[K, V]) Pin(key K) (p *Pin[V], unpin func(), err error) {
 		defer k.mu.Unlock()
 		if p.users--; p.users == 0 {
 			p.timer.Stop()
-			delete(k.pins, key)
+			delete(k.pins, key.Text)
 		}
 	}, nil
 }
 
-// AnyPin returns an arbitrary pinned key and its current item, or nil.
-func (k *Keeper[K, V]) AnyPin() (key K, it *copies.Item[V]) {
+// AnyPin returns the current item of an arbitrary pin, or nil.
+func (k *Keeper) AnyPin() *copies.Item {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	for key, p := range k.pins {
-		return key, p.Current.Load()
+	for _, p := range k.pins {
+		return p.Current.Load()
 	}
-	return key, nil
+	return nil
 }
 
 // Pinned returns a key's current item if it is pinned, or nil.
-func (k *Keeper[K, V]) Pinned(key K) *copies.Item[V] {
+func (k *Keeper) Pinned(text string) *copies.Item {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	if p := k.pins[key]; p != nil {
+	if p := k.pins[text]; p != nil {
 		return p.Current.Load()
 	}
 	return nil
 }
 
 // Next returns a pin's current item, and a channel that is closed when there is another.
-func (k *Keeper[K, V]) Next(p *Pin[V]) (*copies.Item[V], <-chan struct{}) {
+func (k *Keeper) Next(p *Pin) (*copies.Item, <-chan struct{}) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	if p.changed == nil {
@@ -85,27 +87,28 @@ func (k *Keeper[K, V]) Next(p *Pin[V]) (*copies.Item[V], <-chan struct{}) {
 }
 
 // KeyChanged implements copies.Follower.
-func (k *Keeper[K, V]) KeyChanged(key K, it *copies.Item[V]) func() {
+func (k *Keeper) KeyChanged(text string, it *copies.Item) func() {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	if p := k.pins[key]; p != nil {
+	if p := k.pins[text]; p != nil {
 		k.adopt(p, it)
 	}
 	return nil
 }
 
 // ManyChanged implements copies.Follower.
-func (k *Keeper[K, V]) ManyChanged() {
+func (k *Keeper) ManyChanged() {
 	k.recheck.Store(true)
 	k.alarm.Set(clock.Now().Add(clock.Tick))
 }
 
 // adopt gives a pin its key's latest answer, and sets when to renew it.
-func (k *Keeper[K, V]) adopt(p *Pin[V], it *copies.Item[V]) {
+func (k *Keeper) adopt(p *Pin, it *copies.Item) {
 	if it != nil && !it.NotFound {
 		p.Last.Store(it)
 	}
-	if p.Current.Store(it); p.changed != nil {
+	p.Current.Store(it)
+	if p.changed != nil {
 		close(p.changed)
 		p.changed = nil
 	}
@@ -120,26 +123,26 @@ func (k *Keeper[K, V]) adopt(p *Pin[V], it *copies.Item[V]) {
 	}
 }
 
-func (k *Keeper[K, V]) ring(key K) {
+func (k *Keeper) ring(text string) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	k.due[key] = struct{}{}
+	k.due[text] = struct{}{}
 	k.alarm.Set(clock.Now().Add(time.Millisecond))
 }
 
-func (k *Keeper[K, V]) duePins() (due []K) {
+func (k *Keeper) duePins() (due []copies.Key) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	if now := clock.Now(); k.recheck.Swap(false) {
-		for key, p := range k.pins {
+		for text, p := range k.pins {
 			if it := p.Current.Load(); it != nil && it.KeepUntil != 0 && !k.table.Servable(it, now) {
-				k.due[key] = struct{}{}
+				k.due[text] = struct{}{}
 			}
 		}
 	}
-	for key := range k.due {
-		if p := k.pins[key]; p != nil {
-			due = append(due, key)
+	for text := range k.due {
+		if p := k.pins[text]; p != nil {
+			due = append(due, p.key)
 			p.timer.Reset(copies.RetryEvery) // unless the renewal succeeds
 		}
 	}

@@ -16,18 +16,18 @@ const overdue = 250 * time.Millisecond
 
 // Watch yields a key's answer and then each different one, until ctx ends or the cache closes.
 // read answers as Get does. Of its errors, only one at the start is yielded.
-func (k *Keeper[K, V]) Watch(ctx context.Context, key K, read func() copies.Answer[V], yield func(copies.Answer[V]) bool) error {
+func (k *Keeper) Watch(ctx context.Context, key copies.Key, read func() copies.Answer, yield func(copies.Answer) bool) error {
 	p, unpin, err := k.Pin(key)
 	if err != nil {
 		return err
 	}
 	defer unpin()
-	var shown *copies.Item[V]
-	show := func(it *copies.Item[V]) bool {
+	var shown *copies.Item
+	show := func(it *copies.Item) bool {
 		old := shown
 		shown = it
-		unchanged := old != nil && old.Same(it, k.fetcher.Values.Equal)
-		return ctx.Err() == nil && (unchanged || yield(copies.Answer[V]{Item: it}))
+		unchanged := old != nil && k.table.Same(old, it)
+		return ctx.Err() == nil && (unchanged || yield(copies.Answer{Item: it}))
 	}
 
 	_, changed := k.Next(p) // what the pin had before the read is no newer than the read
@@ -44,7 +44,7 @@ func (k *Keeper[K, V]) Watch(ctx context.Context, key K, read func() copies.Answ
 		case <-k.fetcher.Tasks.Open.Done():
 			return tasks.ErrClosed
 		case <-changed:
-			var current *copies.Item[V]
+			var current *copies.Item
 			if current, changed = k.Next(p); current != nil && !k.overtaken(current) {
 				if late = nil; !show(current) {
 					return nil
@@ -64,7 +64,7 @@ func (k *Keeper[K, V]) Watch(ctx context.Context, key K, read func() copies.Answ
 
 // overtaken reports whether a pin's item has ended while its watcher was busy. A Clear, a tag's deletion
 // and the clock visit no pin.
-func (k *Keeper[K, V]) overtaken(it *copies.Item[V]) bool {
+func (k *Keeper) overtaken(it *copies.Item) bool {
 	cached := it.KeepUntil != 0 // else it had no life from the start, and is shown all the same
 	return k.table.Validity(it) == validity.Void || (cached && clock.Now() >= it.ExpiresAt)
 }

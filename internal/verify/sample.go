@@ -9,7 +9,6 @@ import (
 	"github.com/tiercache/tiercache/internal/copies"
 	"github.com/tiercache/tiercache/internal/derive"
 	"github.com/tiercache/tiercache/internal/keeper"
-	"github.com/tiercache/tiercache/l1"
 )
 
 const (
@@ -21,61 +20,60 @@ const (
 )
 
 // sampler draws from the keys that are being served.
-type sampler[K comparable, V any] struct {
-	l1     *l1.Store[K, copies.Item[V]]
-	keeper *keeper.Keeper[K, V]
-	source func() *derive.Source[K, V]
+type sampler struct {
+	store  copies.Store
+	keeper *keeper.Keeper
+	source func() *derive.Source
 	draws  int
 
 	mu         sync.Mutex
-	turnedAway []K
+	turnedAway []copies.Key
 }
 
 // draw returns a key that suits, and what is served for it; or nil.
-func (s *sampler[K, V]) draw(suits func(K, *copies.Item[V]) bool) (key K, it *copies.Item[V]) {
+func (s *sampler) draw(suits func(copies.Key, *copies.Item) bool) (copies.Key, *copies.Item) {
 	for range maxTries {
-		switch s.draws++; s.draws % sideDraws {
-		case 0:
-			key, it = s.keeper.AnyPin()
-		case 1:
-			key, it = s.drawRejected()
-		case 2:
-			key, it = s.source().Draw()
-		default:
-			key, it = s.drawCopy()
-		}
-		if it != nil && suits(key, it) {
-			return key, it
+		if it := s.next(); it != nil {
+			if key := s.store.KeyOf(it); suits(key, it) {
+				return key, it
+			}
 		}
 	}
-	return key, nil
+	return copies.Key{}, nil
+}
+
+func (s *sampler) next() *copies.Item {
+	s.draws++
+	switch s.draws % sideDraws {
+	case 0:
+		return s.keeper.AnyPin()
+	case 1:
+		return s.drawRejected()
+	case 2:
+		return s.source().Draw()
+	}
+	return s.store.Draw()
 }
 
 // heldOutsideL1 returns what a pin or a derived value has for a key, or nil.
-func (s *sampler[K, V]) heldOutsideL1(key K) *copies.Item[V] {
-	return cmp.Or(s.keeper.Pinned(key), s.source().Held(key))
+func (s *sampler) heldOutsideL1(key copies.Key) *copies.Item {
+	return cmp.Or(s.keeper.Pinned(key.Text), s.source().Held(key.Text))
 }
 
-func (s *sampler[K, V]) drawCopy() (K, *copies.Item[V]) {
-	key, e := s.l1.Draw()
-	if e == nil {
-		return key, nil
-	}
-	return key, &e.Item
-}
-
-func (s *sampler[K, V]) drawRejected() (key K, it *copies.Item[V]) {
+func (s *sampler) drawRejected() *copies.Item {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if len(s.turnedAway) == 0 {
-		return key, nil
+		return nil
 	}
-	key, s.turnedAway = s.turnedAway[0], s.turnedAway[1:]
-	return key, &copies.Item[V]{NotFound: true, Passing: true, StaleAt: clock.Never, ExpiresAt: clock.Never}
+	it := s.store.NewItem(s.turnedAway[0])
+	it.NotFound, it.Passing, it.StaleAt, it.ExpiresAt = true, true, clock.Never, clock.Never
+	s.turnedAway = s.turnedAway[1:]
+	return it
 }
 
 // rejected keeps a sample of the keys that the filter turns away.
-func (s *sampler[K, V]) rejected(key K) {
+func (s *sampler) rejected(key copies.Key) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if len(s.turnedAway) < maxRejected {

@@ -27,25 +27,25 @@ const (
 )
 
 // Verifier is one cache's.
-type Verifier[K comparable, V any] struct {
+type Verifier struct {
 	Verified, Mismatches atomic.Uint64
 
-	fetcher    *fetch.Fetcher[K, V]
+	fetcher    *fetch.Fetcher
 	remote     *fleet.Remote // nil if there is no Redis
-	sample     sampler[K, V]
-	onMismatch func(key K, cached, loaded V)
+	sample     sampler
+	onMismatch func(key copies.Key, cached, loaded *copies.Item)
 	loads      *rate.Limiter
 	logs       *rate.Limiter
 
 	mu       sync.Mutex
-	checking map[K]bool
+	checking map[string]bool
 }
 
 // New returns a Verifier that makes so many loads a second.
-func New[K comparable, V any](k *keeper.Keeper[K, V], f *fetch.Fetcher[K, V], remote *fleet.Remote, perSecond float64, onMismatch func(K, V, V)) *Verifier[K, V] {
-	v := &Verifier[K, V]{
-		fetcher: f, remote: remote, sample: sampler[K, V]{l1: f.Table.L1, keeper: k, source: f.AsSource},
-		onMismatch: onMismatch, checking: map[K]bool{},
+func New(k *keeper.Keeper, f *fetch.Fetcher, remote *fleet.Remote, perSecond float64, onMismatch func(key copies.Key, cached, loaded *copies.Item)) *Verifier {
+	v := &Verifier{
+		fetcher: f, remote: remote, sample: sampler{store: f.Table, keeper: k, source: f.AsSource},
+		onMismatch: onMismatch, checking: map[string]bool{},
 		loads: rate.NewLimiter(rate.Limit(perSecond), 1), logs: rate.NewLimiter(rate.Every(10*time.Second), 10),
 	}
 	f.Rejected = v.sample.rejected
@@ -53,7 +53,7 @@ func New[K comparable, V any](k *keeper.Keeper[K, V], f *fetch.Fetcher[K, V], re
 }
 
 // Run checks values until the cache closes.
-func (v *Verifier[K, V]) Run() {
+func (v *Verifier) Run() {
 	group := v.fetcher.Tasks
 	for group.Open.Err() == nil {
 		key, cached := v.sample.draw(v.worthChecking)
@@ -71,32 +71,32 @@ func (v *Verifier[K, V]) Run() {
 	}
 }
 
-func (v *Verifier[K, V]) mark(key K, checking bool) {
+func (v *Verifier) mark(key copies.Key, checking bool) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	if v.checking[key] = true; !checking {
-		delete(v.checking, key)
+	if v.checking[key.Text] = true; !checking {
+		delete(v.checking, key.Text)
 	}
 }
 
 // awaitTurn waits for VerifyRate, and then behind every other load. It returns nil if it gets no turn.
-func (v *Verifier[K, V]) awaitTurn(key K) (load func() *copies.Item[V]) {
+func (v *Verifier) awaitTurn(key copies.Key) (load func() *copies.Item) {
 	if v.loads.Wait(v.fetcher.Tasks.Open) == nil {
 		load, _ = v.fetcher.Reload(key)
 	}
 	return load
 }
 
-func (v *Verifier[K, V]) worthChecking(key K, it *copies.Item[V]) bool {
+func (v *Verifier) worthChecking(key copies.Key, it *copies.Item) bool {
 	v.mu.Lock()
-	busy := v.checking[key] || len(v.checking) >= maxChecks
+	busy := v.checking[key.Text] || len(v.checking) >= maxChecks
 	v.mu.Unlock()
-	return !busy && (it.Passing || v.fetcher.Table.Servable(it, clock.Now())) && v.settled(key, it, clock.Now())
+	return !busy && (it.Passing || v.fetcher.Table.Servable(it, clock.Now())) && v.atRest(key, it, clock.Now())
 }
 
-// settled reports whether only drift could make the item wrong at a time from since on: it is not due to
+// atRest reports whether only drift could make the item wrong at a time from since on: it is not due to
 // be replaced anyway, and every write could reach Redis.
-func (v *Verifier[K, V]) settled(key K, it *copies.Item[V], since clock.Time) bool {
+func (v *Verifier) atRest(key copies.Key, it *copies.Item, since clock.Time) bool {
 	table, now := v.fetcher.Table, clock.Now()
 	if (!it.Passing && now >= table.DueAt(it, 0)) || table.Judge.BypassLeft() > 0 || (it.HardEnd && it.ExpiresAt.Sub(now) <= fleet.LateCommit+table.Judge.ReplicaLag) {
 		return false
@@ -104,13 +104,12 @@ func (v *Verifier[K, V]) settled(key K, it *copies.Item[V], since clock.Time) bo
 	if v.remote == nil {
 		return true
 	}
-	text, _ := v.fetcher.Text(key) // it has been read, so it is not bad
-	outage := v.remote.LastOutage(v.remote.Store.Key(table.Judge.Cache, text))
+	outage := v.remote.LastOutage(v.remote.Store.Key(table.Judge.Cache, key.Text))
 	return table.Judge.Mode() == health.Healthy && (outage.Began == 0 || (outage.Ended != 0 && outage.Ended.Add(grace) < since))
 }
 
 // check reports a value only if it differs from the database, is still stored after the grace, and still differs.
-func (v *Verifier[K, V]) check(key K, cached *copies.Item[V], load func() *copies.Item[V]) {
+func (v *Verifier) check(key copies.Key, cached *copies.Item, load func() *copies.Item) {
 	f := v.fetcher
 	wait, began := grace+f.Table.Judge.ReplicaLag, clock.Now()
 	loaded := load()
@@ -122,7 +121,7 @@ func (v *Verifier[K, V]) check(key K, cached *copies.Item[V], load func() *copie
 	if began.Sub(cached.LoadedAt) < wait { // the database may have yet to catch up with a Set
 		confirmations++
 	}
-	for ; !cached.Same(loaded, f.Values.Equal); confirmations-- {
+	for ; !f.Table.Same(cached, loaded); confirmations-- {
 		if confirmations == 0 {
 			v.report(key, cached, loaded)
 			return
@@ -140,29 +139,28 @@ func (v *Verifier[K, V]) check(key K, cached *copies.Item[V], load func() *copie
 }
 
 // stillStored asks Redis, since this instance may not have heard of an invalidation.
-func (v *Verifier[K, V]) stillStored(key K, cached *copies.Item[V], since clock.Time) bool {
+func (v *Verifier) stillStored(key copies.Key, cached *copies.Item, since clock.Time) bool {
 	f := v.fetcher
 	stored, sure := f.Stored(key)
 	if held := v.sample.heldOutsideL1(key); stored == nil && v.remote == nil && f.Table.Servable(held, clock.Now()) {
 		stored = held // L1 has evicted it, and there is no other tier
 	}
-	if sure && (stored == nil || !stored.Same(cached, f.Values.Equal)) && f.Table.Copy(key) == cached {
+	if sure && (stored == nil || !f.Table.Same(stored, cached)) && f.Table.Copy(key) == cached {
 		f.Table.Invalidate(key) // only this instance's copy is wrong
 	}
-	return sure && stored != nil && stored.Same(cached, f.Values.Equal) && (stored.Passing || stored.LoadedAt <= since) && v.settled(key, stored, since)
+	return sure && stored != nil && f.Table.Same(stored, cached) && (stored.Passing || stored.LoadedAt <= since) && v.atRest(key, stored, since)
 }
 
-func (v *Verifier[K, V]) report(key K, cached, loaded *copies.Item[V]) {
+func (v *Verifier) report(key copies.Key, cached, loaded *copies.Item) {
 	f := v.fetcher
-	text, _ := f.Text(key)
-	_ = f.Fleet.Delete(f.Tasks.Life, text) // if it is deferred, it is sent later
+	_ = f.Fleet.Delete(f.Tasks.Life, key.Text) // if it is deferred, it is sent later
 	v.Mismatches.Add(1)
 	err := <-f.Tasks.Guard("OnMismatch or Equal", func() error {
 		if v.logs.Allow() {
 			f.Log.Warn("tier: a cached value differs from the database, and has been invalidated; some write does not invalidate it",
-				"key", text, "age", v.age(cached), "fields", v.differences(cached, loaded))
+				"key", key.Text, "age", v.age(cached), "fields", v.differences(cached, loaded))
 		}
-		v.onMismatch(key, cached.Value, loaded.Value)
+		v.onMismatch(key, cached, loaded)
 		return nil
 	})
 	if err != nil && v.logs.Allow() {
@@ -170,14 +168,14 @@ func (v *Verifier[K, V]) report(key K, cached, loaded *copies.Item[V]) {
 	}
 }
 
-func (v *Verifier[K, V]) age(it *copies.Item[V]) time.Duration {
+func (v *Verifier) age(it *copies.Item) time.Duration {
 	if it.Passing {
 		return 0
 	}
 	return clock.Now().Sub(it.LoadedAt).Round(time.Millisecond)
 }
 
-func (v *Verifier[K, V]) differences(cached, loaded *copies.Item[V]) []string {
+func (v *Verifier) differences(cached, loaded *copies.Item) []string {
 	switch {
 	case cached.Passing:
 		return []string{"(the Filter rejects a row that exists)"}
@@ -186,5 +184,5 @@ func (v *Verifier[K, V]) differences(cached, loaded *copies.Item[V]) []string {
 	case loaded.NotFound:
 		return []string{"(the row is gone)"}
 	}
-	return v.fetcher.Values.Differences(cached.Value, loaded.Value)
+	return v.fetcher.Values.Differences(v.fetcher.Table.Value(cached), v.fetcher.Table.Value(loaded))
 }

@@ -1,0 +1,137 @@
+package fetch
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/tiercache/tiercache/internal/clock"
+	"github.com/tiercache/tiercache/internal/copies"
+	"github.com/tiercache/tiercache/internal/scope"
+	"github.com/tiercache/tiercache/internal/tasks"
+	"github.com/tiercache/tiercache/l2"
+)
+
+// shortRest is the rest after a failed refresh that is better waited out than given up on.
+const shortRest = copies.RetryEvery / 4
+
+var errLeftAlone = errors.New("tier: another instance is at work on the key, or failed a moment ago")
+
+func (b *redis) Acquire(req *request, batch []*miss) []outcome {
+	terms := b.Table.Judge.Terms()
+	if b.Table.Judge.BypassLeft() > 0 { // it began just now, and its Clear would not void what is loaded on these terms
+		return slices.Repeat([]outcome{{state: rerouted, backend: bypassed{local{b.Fetcher}}}}, len(batch))
+	}
+	terms.Background = req.background()
+	asked := make([]l2.LeaseRequest, len(batch))
+	for i, m := range batch {
+		asked[i] = l2.LeaseRequest{Key: b.key(m), Seen: m.seen, QueuedOn: m.queuedOn, Wake: b.Fleet.WakeMessage(m.Text)}
+		m.began, m.stamp = clock.Now(), terms.Stamp
+	}
+	outcomes := make([]outcome, len(batch))
+	for i, reply := range b.store.AcquireEach(context.Background(), terms, asked) {
+		outcomes[i] = b.afterAsking(req, batch[i], &reply)
+	}
+	return outcomes
+}
+
+func (b *redis) afterAsking(req *request, m *miss, reply *l2.LeaseReply) outcome {
+	switch {
+	case l2.IsTimeout(reply.Err) && b.habits.large.Load() && b.awaitCheck(b.Tasks.Life, b.key(m)) == nil:
+		return outcome{state: busy} // another's large value was in the way
+	case reply.Err != nil:
+		return b.withoutRedis(req, m, reply.Err)
+	case reply.Status == l2.Changed:
+		return b.afterChange(req, m, reply)
+	case reply.Status != l2.Granted:
+		return b.whileBusy(req, m, reply)
+	}
+	m.lease, m.intact, m.readersTurn = reply.Lease, reply.Intact, reply.ReadersTurn
+	if reply.Left > 0 {
+		m.lagDeadline = clock.Now().Add(reply.Left)
+	}
+	return outcome{state: granted}
+}
+
+// afterChange looks at the entry that another has stored meanwhile.
+func (b *redis) afterChange(req *request, m *miss, reply *l2.LeaseReply) (o outcome) {
+	m.queuedOn = ""
+	if reply.Behind {
+		o = b.look(b.Tasks.Life, req, []*miss{m})[0]
+	} else {
+		o = b.examine(b.Tasks.Life, req, m, reply.Entry)
+	}
+	if o.state == needsFilter || o.state == interrupted {
+		o.state = needsLease
+	}
+	return o
+}
+
+func (b *redis) whileBusy(req *request, m *miss, reply *l2.LeaseReply) outcome {
+	switch {
+	case req.ifBusy == loadAlone:
+		m.locked, m.reason = reply.Status == l2.Locked, wasLocked
+		m.Withdraw()
+		return outcome{state: rerouted, backend: local{b.Fetcher}}
+	case req.ifBusy == leaveAlone, reply.Status == l2.Resting && reply.Left > shortRest:
+		return failed(errLeftAlone)
+	case req.ifBusy == queueUp && reply.Status == l2.Locked:
+		m.queuedOn = reply.Lock
+	}
+	return outcome{state: busy, pause: max(reply.Left, time.Microsecond)}
+}
+
+func (b *redis) Hold(batch []*miss) (rules scope.Rules, stop func()) {
+	leases := make([]l2.Lease, len(batch))
+	for i, m := range batch {
+		leases[i], rules.NoWait = m.lease, rules.NoWait || m.readersTurn
+	}
+	rules.AskRedis = true
+	return rules, b.store.KeepAlive(leases...)
+}
+
+func (b *redis) Fill(req *request, batch []*miss, results []loaded) {
+	releases := make([]l2.Release, len(batch))
+	for i, m := range batch {
+		releases[i], results[i].status = b.releaseOf(req, m, &results[i])
+	}
+	for i, reply := range b.store.ReleaseEach(context.Background(), releases) {
+		switch result := &results[i]; {
+		case reply.Err != nil && req.redisOnly:
+			result.err = b.unavailable(reply.Err)
+		case reply.Err != nil && result.status == stored:
+			result.status = unconfirmed
+		case reply.Err == nil && !reply.Held:
+			result.status = overtaken
+		case result.status == stored:
+			b.Table.Keep(result.item, clock.Now())
+			if sum := releases[i].Checksum; sum != 0 {
+				result.item.SetChecksum(sum)
+			}
+		}
+	}
+}
+
+// releaseOf says how a lease is to end, and what that will mean if Redis agrees.
+func (b *redis) releaseOf(req *request, m *miss, result *loaded) (l2.Release, status) {
+	r := l2.Release{Lease: m.lease, Wake: b.Fleet.WakeMessage(m.Text)}
+	switch {
+	case result.err != nil:
+		r.Action = req.ifFailed
+		if m.Loading.Load() && !errors.Is(result.err, tasks.ErrClosed) && !errors.Is(result.err, errCallerLeft) {
+			r.Wake = b.Fleet.FailureMessage(m.Text)
+		}
+		return r, notStored
+	case result.cacheable() && b.Table.Judge.Accepts(m.stamp, result.item.Tags()): // the tags are known only now
+		r.Action, r.Record, r.Beside = l2.Fill, b.recordOf(result, m.stamp), b.otherShape(m)
+		b.warnOfSize(b.Tasks.Life, &r.Record)
+		return r, stored
+	}
+	r.Action = l2.Drop
+	// A deploy's other half keeps its record, unless that has a row which is gone, or the reverse.
+	if other := b.otherShape(m); other != nil && other.NotFound == result.item.NotFound {
+		r.Action, r.Record = l2.Fill, *other
+	}
+	return r, uncacheable
+}
