@@ -19,6 +19,7 @@ func (a *app) cachesCommand() *cobra.Command {
 		Short: "List the known caches, with their settings and state",
 		Long: `List the caches that instances have opened under the prefix, with their settings and state.
 Where instances differ, as during a deploy, the settings are those of the last to report.
+LOADER is NoLoader for a cache whose values nothing can load again.
 Derived caches keep nothing in Redis, and are not listed.`,
 		Args: arguments(0, 0),
 		RunE: a.connected(a.listCaches),
@@ -58,6 +59,7 @@ type knownCache struct {
 	ReplicaLag millis `json:"replica_lag_ms"`
 	Filter     bool   `json:"filter"`
 	Tags       bool   `json:"tags"`
+	NoLoader   bool   `json:"no_loader"`
 	Bypass     millis `json:"bypass_ms"` // what is left of one
 
 	// Earlier releases do not register these.
@@ -65,7 +67,7 @@ type knownCache struct {
 	L2TTL        millis  `json:"l2_ttl_ms,omitempty"`
 	RefreshAfter millis  `json:"refresh_after_ms,omitempty"`
 	Version      int     `json:"version,omitempty"`
-	NoLoader     bool    `json:"no_loader,omitempty"`
+	Normalize    bool    `json:"normalize,omitempty"`
 	VerifyRate   float64 `json:"verify_rate,omitempty"`
 }
 
@@ -74,7 +76,7 @@ func describeCache(spec fleet.Spec) knownCache {
 		Name: spec.Name, Keys: spec.Keys, Codec: spec.Codec,
 		Strong: spec.Strong, ReplicaLag: millis(spec.ReplicaLag.Milliseconds()), Filter: spec.Filtered, Tags: spec.Tagged,
 		L1TTL: lifetime(spec.L1TTL), L2TTL: lifetime(spec.L2TTL), RefreshAfter: lifetime(spec.RefreshAfter),
-		Version: spec.Version, NoLoader: spec.NoLoader, VerifyRate: spec.VerifyRate,
+		Version: spec.Version, NoLoader: spec.NoLoader, Normalize: spec.Normalized, VerifyRate: spec.VerifyRate,
 	}
 }
 
@@ -100,18 +102,21 @@ func (k knownCache) String() string {
 	add(k.RefreshAfter != k.L1TTL, "RefreshAfter=", k.RefreshAfter)
 	add(k.L2TTL != 0, "L2TTL=", k.L2TTL)
 	add(k.Version != 0, "Version=", k.Version)
-	add(k.NoLoader, "NoLoader")
+	add(k.Normalize, "Normalize")
 	add(k.VerifyRate > 0, "VerifyRate=", k.VerifyRate)
 	add(k.Strong, "Strong")
 	add(k.ReplicaLag > 0, "ReplicaLag=", k.ReplicaLag)
 	add(k.Filter, "Filter")
 	add(k.Tags, "Tags")
 	add(len(settings) == 0, "-")
-	state := "on"
+	loader, state := "yes", "on"
+	if k.NoLoader {
+		loader = "NoLoader"
+	}
 	if k.Bypass > 0 {
 		state = "bypassed for " + k.Bypass.inSeconds()
 	}
-	return strings.Join([]string{words(k.Name), words(k.Keys), words(k.Codec), state, strings.Join(settings, " ")}, "\t")
+	return strings.Join([]string{words(k.Name), loader, words(k.Keys), words(k.Codec), state, strings.Join(settings, " ")}, "\t")
 }
 
 type cacheList []knownCache
@@ -119,7 +124,7 @@ type cacheList []knownCache
 func (l cacheList) String() string {
 	var text strings.Builder
 	table := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
-	fmt.Fprint(table, "CACHE\tKEYS\tCODEC\tSTATE\tSETTINGS")
+	fmt.Fprint(table, "CACHE\tLOADER\tKEYS\tCODEC\tSTATE\tSETTINGS")
 	for _, cache := range l {
 		fmt.Fprint(table, "\n", cache)
 	}

@@ -24,15 +24,15 @@ var _ = Describe("caches", func() {
 			Expect(w.redis.Client.HSet(ctx, w.prefix+":#caches", "old", released).Err()).To(Succeed())
 
 			Expect(w.run("caches")).To(prints("" +
-				"CACHE    KEYS    CODEC    STATE  SETTINGS\n" +
-				"guild    string  json     on     L1TTL=1h0m0s L2TTL=2h0m0s ReplicaLag=2s\n" +
-				"old      int64   msgpack  on     -\n" +
-				"session  int64   msgpack  on     L1TTL=1h0m0s RefreshAfter=Forever L2TTL=Forever NoLoader\n" +
-				"wallet   int64   msgpack  on     L1TTL=1h0m0s L2TTL=2h0m0s Version=3 VerifyRate=0.5 Strong Tags"))
+				"CACHE    LOADER    KEYS    CODEC    STATE  SETTINGS\n" +
+				"guild    yes       string  json     on     L1TTL=1h0m0s L2TTL=2h0m0s ReplicaLag=2s\n" +
+				"old      yes       int64   msgpack  on     -\n" +
+				"session  NoLoader  int64   msgpack  on     L1TTL=1h0m0s RefreshAfter=Forever L2TTL=Forever\n" +
+				"wallet   yes       int64   msgpack  on     L1TTL=1h0m0s L2TTL=2h0m0s Version=3 VerifyRate=0.5 Strong Tags"))
 			lines := strings.Split(strings.TrimSpace(w.run("caches", "--json").Out), "\n")
 			Expect(lines).To(HaveLen(4))
 			Expect(lines[3]).To(MatchJSON(`{"cache":"wallet","keys":"int64","codec":"msgpack","strong":true,"replica_lag_ms":0,"filter":false,"tags":true,
-				"bypass_ms":0,"l1_ttl_ms":3600000,"refresh_after_ms":3600000,"l2_ttl_ms":7200000,"version":3,"verify_rate":0.5}`))
+				"no_loader":false,"bypass_ms":0,"l1_ttl_ms":3600000,"refresh_after_ms":3600000,"l2_ttl_ms":7200000,"version":3,"verify_rate":0.5}`))
 		})
 	})
 

@@ -17,7 +17,8 @@ import (
 type server struct {
 	name, topology string
 	client         *redis.Client
-	err            error // it did not answer
+	err            error    // it did not answer
+	noLoader       []string // the caches whose values only Redis has
 	hello          map[string]string
 	// settings holds INFO's fields, whose names have '_', and CONFIG's, whose names have '-'.
 	settings map[string]string
@@ -84,6 +85,18 @@ func (s *server) lacks(advice string, names ...string) (verdict, bool) {
 	return unchecked(detail, "see for yourself that "+advice), len(names) > 0
 }
 
+// advise picks the advice that suits the caches. What is good for the others can end NoLoader values.
+func (s *server) advise(usually, withNoLoader string) string {
+	if len(s.noLoader) > 0 {
+		return withNoLoader
+	}
+	return usually
+}
+
+func (s *server) noLoaderValues() string {
+	return "the values of " + words(s.noLoader...) + ", which nothing can load again"
+}
+
 func (s *server) number(name string) float64 {
 	n, _ := strconv.ParseFloat(s.settings[name], 64)
 	return n
@@ -113,17 +126,24 @@ func (s *server) memory() verdict {
 	case limit == 0:
 		return warn("no limit, so Redis can grow until the system kills it", "set maxmemory, with room left for buffers and for the fork of a save or a replica's sync")
 	case used >= limit && s.settings["maxmemory_policy"] == "noeviction":
-		return fail(detail+": the server is full, and stores no new entry", "raise maxmemory, or set maxmemory-policy volatile-lru")
+		return fail(detail+": the server is full, and stores no new entry", s.advise("raise maxmemory, or set maxmemory-policy volatile-lru", "raise maxmemory"))
 	}
 	return ok(detail)
 }
 
 func (s *server) eviction() verdict {
-	const advice = "set maxmemory-policy volatile-lru, or allkeys-lru if a cache's L2TTL is Forever"
-	if v, lacking := s.lacks("maxmemory-policy is volatile-lru or allkeys-lru", "maxmemory_policy"); lacking {
+	const advice = "unless a cache will have NoLoader, set maxmemory-policy volatile-lru, or allkeys-lru if a cache's L2TTL is Forever"
+	if v, lacking := s.lacks("maxmemory-policy is "+s.advise("volatile-lru or allkeys-lru", "noeviction"), "maxmemory_policy"); lacking {
 		return v
 	}
-	switch policy := s.settings["maxmemory_policy"]; policy {
+	policy := s.settings["maxmemory_policy"]
+	if len(s.noLoader) > 0 {
+		if policy == "noeviction" {
+			return ok("noeviction: a full server stores no new entry, and keeps " + s.noLoaderValues())
+		}
+		return warn(policy+": a full server can evict "+s.noLoaderValues(), "set maxmemory-policy noeviction, or keep maxmemory well above what is used")
+	}
+	switch policy {
 	case "noeviction":
 		return warn("noeviction: a full server stores no new entry, and those reads go to the database", advice)
 	case "volatile-ttl":
@@ -150,8 +170,11 @@ func (s *server) expiry() verdict {
 }
 
 func (s *server) persistence() verdict {
-	const advice = `for a server that is only a cache, set save "" and appendonly no, and remove the old files; else use appendonly yes with appendfsync always`
-	if v, lacking := s.lacks("a restart brings back no old data: snapshots and AOF are off, or appendfsync is always", "save", "appendonly", "appendfsync"); lacking {
+	// In redis.conf first, AOF would start empty, and the snapshot would not be read.
+	const durable = "set appendonly yes and appendfsync always, with CONFIG SET before any restart"
+	advice := s.advise(`for a server with only caches that have a loader, set save "" and appendonly no, and remove the old files; else `+durable, durable)
+	wanted := s.advise("a restart brings back no old data: snapshots and AOF are off, or appendfsync is always", "AOF is on, and appendfsync is always")
+	if v, lacking := s.lacks(wanted, "save", "appendonly", "appendfsync"); lacking {
 		return v
 	}
 	aof, snapshots := s.settings["appendonly"] == "yes", s.settings["save"] != ""
@@ -169,6 +192,8 @@ func (s *server) persistence() verdict {
 		return warn("AOF with appendfsync "+s.settings["appendfsync"]+": a crash of the machine brings back entries invalidated since the last fsync"+noticed, advice)
 	case snapshots:
 		return warn("RDB snapshots (save "+s.settings["save"]+"): a crash brings back entries invalidated since the last one"+noticed, advice)
+	case len(s.noLoader) > 0:
+		return warn("RDB and AOF are off: a restart can end "+s.noLoaderValues(), advice)
 	}
 	return ok("RDB and AOF are off: a restart brings back nothing, unless a SAVE or a replica's sync left a dump file")
 }

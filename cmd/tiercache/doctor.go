@@ -97,8 +97,9 @@ func (a *app) doctor(ctx context.Context, c *connection, _ []string) error {
 
 // survey asks each master all that the checks need.
 func (c *connection) survey(ctx context.Context, topology string, specs []fleet.Spec) ([]*server, error) {
+	withoutLoader := slices.DeleteFunc(slices.Clone(specs), func(spec fleet.Spec) bool { return !spec.NoLoader })
 	ask := func(ctx context.Context, master *redis.Client) *server {
-		s := &server{topology: topology, client: master}
+		s := &server{topology: topology, client: master, noLoader: names(withoutLoader)}
 		if s.hello, s.err = c.hello(ctx, master); s.err == nil {
 			s.readSettings(ctx, master)
 			s.roundTrip = checkRoundTrip(ctx, master)

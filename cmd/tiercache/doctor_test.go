@@ -185,7 +185,7 @@ var _ = Describe("doctor", func() {
 
 		It("misses the permission for the marks by which instances notice lost writes", func() {
 			rules := []string{"&*", "+@all"}
-			for _, key := range []string{"cache:*", "#filter:*", "#control", "#roster", "#caches"} {
+			for _, key := range []string{"cache:*", "#filter:*", "#control", "#roster", "#caches", "#nothing"} {
 				rules = append(rules, "~"+w.prefix+":"+key)
 			}
 			w.asUser(rules...)

@@ -8,6 +8,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/tiercache/tiercache/internal/fleet"
+	"github.com/tiercache/tiercache/l2"
 )
 
 const (
@@ -35,6 +36,8 @@ func misuse(format string, args ...any) error {
 func unavailable(err error) error {
 	remedy := "check the URL and the server, or raise --timeout"
 	switch {
+	case errors.Is(err, l2.ErrRefused): // it gives its own
+		return failure{exitUnavailable, "cannot use Redis: " + cause(err)}
 	case redis.IsAuthError(err):
 		remedy = "check the user and password in the URL; under Sentinel, the master's go in ?username= and ?password="
 	case redis.IsPermissionError(err), strings.Contains(err.Error(), "user executing the script"):

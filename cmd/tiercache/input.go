@@ -15,6 +15,8 @@ import (
 	"github.com/mattn/go-isatty"
 	encoding "golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
+
+	"github.com/tiercache/tiercache/internal/fleet"
 )
 
 // maxLines bounds memory, since all the input is checked before any of it is used.
@@ -22,6 +24,14 @@ const maxLines = 1_000_000
 
 // normalizer turns a key or tag as it was typed into its text.
 type normalizer func(typed string) (string, error)
+
+// spellingNote is for the output of a command that took keys. Only the application can run Normalize.
+func spellingNote(spec fleet.Spec) string {
+	if !spec.Normalized {
+		return ""
+	}
+	return "the cache has Normalize, which this command cannot run: a key must be given in its normal spelling"
+}
 
 // items returns the keys or tags in the arguments, or on standard input if there are none or only "-".
 func (a *app) items(ctx context.Context, args []string, normalize normalizer) (texts []string, err error) {
@@ -61,7 +71,7 @@ func readLines(input io.Reader, normalize normalizer) ([]string, error) {
 	lines, number := bufio.NewScanner(transform.NewReader(input, encoding.BOMOverride(transform.Nop))), 1
 	for ; lines.Scan(); number++ {
 		if number > maxLines {
-			return nil, fmt.Errorf("standard input has more than %d lines: split it, or clear the cache", maxLines)
+			return nil, fmt.Errorf("standard input has more than %d lines: split it", maxLines)
 		}
 		if strings.TrimSpace(lines.Text()) == "" {
 			continue

@@ -22,6 +22,7 @@ func (a *app) inspectCommand() *cobra.Command {
 		Use:   "inspect CACHE KEY",
 		Short: "Show what Redis holds for a key",
 		Long: `Show what Redis holds for a key. It does not see the instances' L1 copies.
+For a cache with Normalize, give the key in its normal spelling.
 
 These states are served, and exit with 0:
   fresh      a value
@@ -63,8 +64,11 @@ func (a *app) inspect(ctx context.Context, c *connection, args []string) error {
 	if err != nil {
 		return unavailable(err)
 	}
-	found := examine(cache, text, entry, store.Clock.Remote(clock.Now()))
-	found.RedisKey = key
+	found, err := examine(ctx, cache, text, entry, store.Clock.Remote(clock.Now()))
+	if err != nil {
+		return unavailable(err)
+	}
+	found.RedisKey, found.Note = key, spellingNote(spec)
 	if err := a.print(found); err != nil {
 		return err
 	}
@@ -89,6 +93,7 @@ type inspection struct {
 	Bypass   millis        `json:"bypass_ms,omitempty"`
 	Entry    *storedRecord `json:"entry,omitempty"`
 	Other    *storedRecord `json:"other_entry,omitempty"` // of another shape, and loaded earlier
+	Note     string        `json:"note,omitempty"`
 }
 
 type storedRecord struct {
@@ -100,6 +105,7 @@ type storedRecord struct {
 	FreshFor   *millis         `json:"fresh_for_ms"` // nil: never stale
 	TimeLeft   *millis         `json:"time_left_ms"` // nil: no end
 	Size       int             `json:"size"`
+	AnnexSize  int             `json:"annex_size,omitempty"`
 	Tags       []string        `json:"tags,omitempty"`
 	Codec      string          `json:"codec,omitempty"`
 	Value      json.RawMessage `json:"value,omitempty"`
@@ -129,7 +135,7 @@ func (m millis) inSeconds() string { return ((m + 999) / 1000 * 1000).String() }
 
 func (m *millis) over() bool { return m != nil && *m == 0 }
 
-func examine(cache *fleet.Cache, text string, entry l2.Entry, now l2.Time) inspection {
+func examine(ctx context.Context, cache *fleet.Cache, text string, entry l2.Entry, now l2.Time) (_ inspection, err error) {
 	guard := entry.Guard()
 	found := inspection{
 		Cache: cache.Name, Key: text,
@@ -139,10 +145,13 @@ func examine(cache *fleet.Cache, text string, entry l2.Entry, now l2.Time) inspe
 	records := entry.Records()
 	slices.SortStableFunc(records, func(a, b l2.Record) int { return cmp.Compare(b.LoadedAt, a.LoadedAt) })
 	if len(records) > 0 {
-		found.Entry = describeRecord(cache, &records[0], now)
+		found.Entry, err = describeRecord(ctx, cache, records[0], now)
 	}
-	if len(records) > 1 {
-		found.Other = describeRecord(cache, &records[1], now)
+	if len(records) > 1 && err == nil {
+		found.Other, err = describeRecord(ctx, cache, records[1], now)
+	}
+	if err != nil {
+		return inspection{}, err
 	}
 	switch {
 	case found.Lock > 0:
@@ -156,7 +165,7 @@ func examine(cache *fleet.Cache, text string, entry l2.Entry, now l2.Time) inspe
 	default:
 		found.State = found.Entry.State
 	}
-	return found
+	return found, nil
 }
 
 func (e *storedRecord) state(notFound bool) string {
@@ -173,26 +182,41 @@ func (e *storedRecord) state(notFound bool) string {
 	return "fresh"
 }
 
-func describeRecord(cache *fleet.Cache, r *l2.Record, now l2.Time) *storedRecord {
-	e := &storedRecord{
+func describeRecord(ctx context.Context, cache *fleet.Cache, r l2.Record, now l2.Time) (e *storedRecord, err error) {
+	e = &storedRecord{
 		Age: between(r.LoadedAt, now), FreshFor: until(now, r.StaleAt), TimeLeft: until(now, r.ExpiresAt),
-		Size: len(r.Payload), Tags: r.Tags, Shape: fmt.Sprintf("%016x", r.Shape),
+		Size: len(r.Payload), AnnexSize: len(r.Annex), Tags: r.Tags, Shape: fmt.Sprintf("%016x", r.Shape),
 	}
 	if !r.NotFound {
 		e.Codec = cache.Codec
 		e.Value, _ = payloadJSON(cache.Codec, r.Payload)
 	}
 	switch {
-	case r.Stamp.Epoch != cache.Judge.Terms().Stamp.Epoch:
+	case !cache.Judge.SpansEpoch(r.Stamp.Epoch):
 		e.VoidedBy = "epoch"
 	case !cache.Judge.Accepts(r.Stamp, nil):
 		e.VoidedBy = "clear"
-	case !cache.Judge.Accepts(r.Stamp, r.Tags):
-		e.VoidedBy = "tags"
-		e.VoidedTags = slices.DeleteFunc(slices.Clone(r.Tags), func(tag string) bool { return cache.Judge.Accepts(r.Stamp, []string{tag}) })
+	default:
+		if e.VoidedTags, err = voidedTags(ctx, cache, r); len(e.VoidedTags) > 0 {
+			e.VoidedBy = "tags"
+		}
 	}
 	e.State = e.state(r.NotFound)
-	return e
+	return e, err
+}
+
+// voidedTags returns those of a record's tags that would each void it alone.
+func voidedTags(ctx context.Context, cache *fleet.Cache, r l2.Record) (voided []string, err error) {
+	for _, tag := range r.Tags {
+		accepted, err := cache.Accepts(ctx, &l2.Record{Stamp: r.Stamp, Tags: []string{tag}}, nil)
+		if err != nil {
+			return nil, err
+		}
+		if !accepted {
+			voided = append(voided, tag)
+		}
+	}
+	return voided, nil
 }
 
 func (i inspection) String() string {
@@ -223,11 +247,13 @@ func (i inspection) String() string {
 		row(e.TimeLeft != nil, "time left", e.TimeLeft)
 		row(e.TimeLeft == nil, "time left", "no end")
 		row(true, "size", count(e.Size, "byte"))
+		row(e.AnnexSize > 0, "annex", count(e.AnnexSize, "byte"), " of what the codec cannot store, such as the offsets of times; not in the value shown")
 		row(len(e.Tags) > 0, "tags", words(e.Tags...))
 		if e.Value != nil {
 			row(true, "value", asJSON(e.Value))
 		}
 		row(e.Value == nil && e.Codec != "", "value", "cannot be shown as JSON; the codec is ", words(e.Codec))
 	}
+	row(i.Note != "", "note", i.Note)
 	return strings.Join(lines, "\n")
 }

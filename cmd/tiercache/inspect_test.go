@@ -3,13 +3,16 @@ package main
 import (
 	"context"
 	"errors"
+	"strings"
 	"time"
 
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
 
 	"github.com/tiercache/tiercache/codec"
+	"github.com/tiercache/tiercache/internal/clock"
 	"github.com/tiercache/tiercache/internal/testenv"
+	"github.com/tiercache/tiercache/l2"
 	"github.com/tiercache/tiercache/tier"
 )
 
@@ -134,6 +137,26 @@ $`))
 				HaveField("Out", MatchRegexp(`(?s)state +fresh\n.*shape +\w{16}, void\n.*"Gold":5\b.*shape +\w{16}, fresh\n.*"Gold":100`))))
 			Expect(server.DeleteTags(ctx, "all")).To(Succeed())
 			Expect(w.inspect(exitNo).State).To(Equal("void"))
+		})
+
+		It("shows a value that has an annex", func() {
+			must(w.players().Get(ctx, 7))
+			store := w.store()
+			record := must(store.Read(store.Key("player", "7")).Entry()).Records()[0]
+			record.Annex = []byte("zones")
+			Expect(store.Set(ctx, l2.Change{Cache: "player", Text: "7"}, &record, clock.Now().Add(time.Minute))).To(BeTrue())
+
+			Expect(w.inspect(0)).To(And(HaveField("Entry.Value", MatchJSON(`{"Name": "7", "Gold": 100}`)), HaveField("Other", BeNil())))
+			Expect(w.run("inspect", "player", "7").Out).To(MatchRegexp(`annex +5 bytes`))
+		})
+
+		It("says, as delete does, that a cache with Normalize takes only normal spellings", func() {
+			cacheOf(w, w.instance().Client, "name", func(c *tier.Config[string, player]) { c.Normalize = strings.ToLower })
+			Expect(w.run("caches").Out).To(ContainSubstring("Normalize"))
+			for _, command := range []string{"inspect", "delete"} {
+				Expect(w.run(command, "name", "Ann").Out).To(MatchRegexp(`\nnote.*normal spelling\n$`))
+				Expect(decode[map[string]any](w.run(command, "name", "Ann", "--json").Out)).To(HaveKeyWithValue("note", ContainSubstring("normal spelling")))
+			}
 		})
 
 		It("says when the codec cannot be shown as JSON", func() {

@@ -29,7 +29,7 @@ Name the server with --redis, or with TIERCACHE_REDIS, which keeps a password ou
 Exit codes:
   0  done
   1  inspect found nothing that would be served, or a check of doctor failed
-  2  bad usage, URL, cache name or key; nothing was changed
+  2  bad usage, URL, cache name or key, or a refusal because of NoLoader; nothing was changed
   3  Redis could not be used, or the output could not be written
   4  a write was not confirmed; run it again`
 

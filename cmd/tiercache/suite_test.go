@@ -20,6 +20,7 @@ import (
 	"github.com/redis/go-redis/v9/logging"
 
 	"github.com/tiercache/tiercache/internal/testenv"
+	"github.com/tiercache/tiercache/l2"
 	"github.com/tiercache/tiercache/tier"
 )
 
@@ -119,6 +120,15 @@ func (w *world) storedKeys() (keys []string) {
 		keys = append(keys, must(master.Client.Keys(ctx, "*"+w.prefix+"*").Result())...)
 	}
 	return keys
+}
+
+// store writes what no instance would.
+func (w *world) store() *l2.Store {
+	GinkgoHelper()
+	store := must(l2.New(l2.Config{Redis: w.redis.Client, Prefix: w.prefix, Timeout: time.Minute, Failed: func(string) {}}))
+	DeferCleanup(store.Close)
+	store.Adopt(must(store.Beat(ctx, l2.Pulse{})).Stamp.Epoch)
+	return store
 }
 
 type player struct {

@@ -36,8 +36,8 @@ func (a *app) watchCommand() *cobra.Command {
   large      a cache has stored its first large value, and instances now allow for that; nothing is void
   restored   Redis had lost clears or tag deletions, and an instance has put them back
   tags       a DeleteTags
-  all-tags   an instance that could not deliver its tag deletions has voided every tagged entry
-  epoch      Redis is new or has lost data, and every entry is void
+  all-tags   an instance that could not deliver its tag deletions has voided every tagged entry that has a loader
+  epoch      Redis is new or has lost data, and every entry is void; a NoLoader value only if clears or tag deletions were lost
   lost       messages may have been lost here`,
 		RunE: a.connected(a.watch),
 	}
@@ -109,7 +109,7 @@ func (e event) String() string {
 	case "tags":
 		detail = words(e.Tags...)
 	case "epoch":
-		detail = "Redis is new or has lost data, and every entry is void"
+		detail = "Redis is new or has lost data, and every entry that has a loader is void"
 	case "lost":
 		detail = "messages may have been lost: " + printable(e.Reason)
 	}
@@ -187,7 +187,7 @@ func (w *watcher) heardWrite(m *invalidation.Message, origin string) {
 }
 
 // recordEvent describes a control record other than a tag's. Several have the form of a Clear, for the
-// sake of earlier releases, with a name that no cache can have.
+// sake of earlier releases, with a name that no cache can have. Those that concern no operator are not known.
 func recordEvent(scope l2.Scope) (e event, known bool) {
 	if cache, end, ok := validity.ParseBypass(scope); ok {
 		if e = (event{Event: "bypass", Cache: cache}); end != 0 {

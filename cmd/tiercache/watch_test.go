@@ -4,6 +4,7 @@ import (
 	"os"
 	"os/exec"
 	"strings"
+	"time"
 
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
@@ -61,7 +62,9 @@ var _ = Describe("watch", func() {
 			out := w.watch()
 			Expect(players.Set(ctx, 7, player{Name: strings.Repeat("x", l2.LargeSize)})).To(Succeed())
 			Eventually(out).Should(gbytes.Say(`large +player has large values`))
-			publish((&invalidation.Message{Kind: invalidation.Void, Items: []string{"c:player#unknown", string(l2.RestoredScope), string(l2.AllTags)}}).Encode())
+			publish((&invalidation.Message{Kind: invalidation.Void, Items: []string{
+				"c:player#unknown", string(l2.RetentionScope(time.Hour)), string(l2.LineageScope), string(l2.RestoredScope), string(l2.AllTags),
+			}}).Encode())
 			Eventually(out).Should(gbytes.Say(`restored +clears.*\n.* all-tags`))
 			Expect(string(out.Contents())).NotTo(ContainSubstring(" clear "))
 		})

@@ -18,6 +18,7 @@ func (a *app) deleteCommand() *cobra.Command {
 		Short: "Invalidate keys, or every entry with a tag, on all instances",
 		Long: `Invalidate keys, or the entries of every cache that carry a tag, in Redis and on all instances.
 It honours the cache's Strong, ReplicaLag and Filter, as Delete and DeleteTags do.
+For a cache with Normalize, give each key in its normal spelling. A NoLoader value is gone for good.
 
 With no KEY, or with - as the only KEY or TAG, they are read from standard input, one a line.
 All are checked before the first is deleted.`,
@@ -57,7 +58,7 @@ func (a *app) deleteKeys(ctx context.Context, c *connection, cache string, typed
 	if err := inBatches(ctx, texts, "key", c.node.NewCache(spec).Delete); err != nil {
 		return err
 	}
-	return a.print(deletedKeys{spec.Name, len(texts)})
+	return a.print(deletedKeys{spec.Name, len(texts), spellingNote(spec)})
 }
 
 func (a *app) deleteTags(ctx context.Context, c *connection, typed []string) error {
@@ -91,20 +92,31 @@ func inBatches(ctx context.Context, items []string, noun string, write func(cont
 }
 
 func (a *app) clearCommand() *cobra.Command {
-	return &cobra.Command{
+	var discard bool
+	cmd := &cobra.Command{
 		Use:   "clear CACHE",
 		Short: "Invalidate all of a cache's entries, on all instances",
 		Long: `Invalidate all of a cache's entries, in Redis and on all instances, as Clear does.
-Every key is then loaded again on its next read. The memory is freed as the entries expire or are replaced.`,
+Every key is then loaded again on its next read. The memory is freed as the entries expire or are replaced.
+
+Nothing can load the values of a NoLoader cache again, so it is refused without --discard-values.`,
 		Args: arguments(1, 1),
-		RunE: a.connected(a.clear),
+		RunE: a.connected(func(ctx context.Context, c *connection, args []string) error {
+			return a.clear(ctx, c, args[0], discard)
+		}),
 	}
+	cmd.Flags().BoolVar(&discard, "discard-values", false, "clear a NoLoader cache too, whose values are then gone for good")
+	return cmd
 }
 
-func (a *app) clear(ctx context.Context, c *connection, args []string) error {
-	spec, err := c.cache(ctx, args[0])
+func (a *app) clear(ctx context.Context, c *connection, cache string, discard bool) error {
+	spec, err := c.cache(ctx, cache)
 	if err != nil {
 		return err
+	}
+	if spec.NoLoader && !discard {
+		return misuse("%s has NoLoader, so nothing can load its values again, and it was not cleared: "+
+			"to end them all for good, add --discard-values", words(spec.Name))
 	}
 	if err := c.join(ctx); err != nil {
 		return err
@@ -118,10 +130,15 @@ func (a *app) clear(ctx context.Context, c *connection, args []string) error {
 type deletedKeys struct {
 	Cache string `json:"cache"`
 	Keys  int    `json:"deleted_keys"`
+	Note  string `json:"note,omitempty"`
 }
 
 func (d deletedKeys) String() string {
-	return "deleted " + count(d.Keys, "key") + " of " + words(d.Cache)
+	text := "deleted " + count(d.Keys, "key") + " of " + words(d.Cache)
+	if d.Note != "" {
+		text += "\nnote: " + d.Note
+	}
+	return text
 }
 
 type deletedTags struct {

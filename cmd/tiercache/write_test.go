@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"iter"
+	"math"
 	"strings"
 	"time"
 
@@ -11,6 +12,7 @@ import (
 	. "github.com/onsi/gomega"
 
 	"github.com/tiercache/tiercache/internal/testenv"
+	"github.com/tiercache/tiercache/l2"
 	"github.com/tiercache/tiercache/tier"
 )
 
@@ -84,9 +86,22 @@ var _ = Describe("delete and clear", func() {
 			Expect(w.run("clear", "Player")).To(failsWith(exitUsage, `"Player"`, "the known ones are: guild player"))
 		})
 
+		It("change nothing for a user who lacks a permission, and name it", func() {
+			must(w.players().Get(ctx, 7))
+			operator := w.url
+			w.asUser("~*", "&*", "+@all", "-hincrby")
+			Expect(w.run("delete", "player", "7")).To(And(failsWith(exitUnavailable), HaveField("Err", HaveSuffix("+hincrby\n"))))
+			w.url = operator
+			Expect(w.inspect(0).State).To(Equal("fresh"))
+		})
+
 		It("do not report success for a write that Redis refused", func() {
 			must(w.players().Get(ctx, 7))
-			w.asUser("~*", "&*", "+@all", "-hincrby")
+			full := map[string]any{} // no write can be counted in any lane
+			for writer := range uint64(1 << 13) {
+				full[fmt.Sprint(l2.LaneOf(writer))] = int64(math.MaxInt64)
+			}
+			Expect(w.redis.Client.HSet(ctx, w.prefix+":#history", full).Err()).To(Succeed())
 			Expect(w.run("delete", "player", "7")).To(failsWith(exitUnconfirmed, "0 of 1 key confirmed", "run the command again"))
 			Expect(w.run("clear", "player")).To(failsWith(exitUnconfirmed, "not confirmed"))
 		})
