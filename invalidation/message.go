@@ -34,7 +34,8 @@ type Message struct {
 	Cache   string
 	Items   []string
 	// Numbers follow as 16 decimal digits each, so that the script that publishes can add its own.
-	// Keys: the writer's count in the history. Void: that, the epoch, the counter before and after.
+	// Keys: the writer's count in the history; for a NoLoader cache, then the write's time and the checksum
+	// of what it stored. Void: that count, the epoch, the counter before and after.
 	// Echo: when it was sent. Wake: 1 if a load has failed.
 	Numbers []int64
 }

@@ -32,7 +32,7 @@ var _ = ginkgo.Describe("In a real Redis", func() {
 		server := must(testenv.StartRedis())
 		ginkgo.DeferCleanup(server.Stop)
 		rdb = server.Client
-		store = must(New(Config{Redis: rdb, Prefix: "app", Timeout: time.Minute, Self: 7, Failed: func(error) {}}))
+		store = must(New(Config{Redis: rdb, Prefix: "app", Timeout: time.Minute, Self: 7, Failed: func(string) {}}))
 		ginkgo.DeferCleanup(func() { store.Close(ctx) })
 	})
 	put := func(key, value string) { must(rdb.Set(ctx, key, value, 0).Result()) }
@@ -41,11 +41,12 @@ var _ = ginkgo.Describe("In a real Redis", func() {
 	read := func() Entry { return must(store.Read(key).Entry()) }
 	acquire := func(seen Entry, terms Terms) Grant {
 		ginkgo.GinkgoHelper()
-		return must(store.Acquire(ctx, terms, []Claim{{Key: key, Seen: seen}}))[0]
+		grant := store.AcquireEach(ctx, terms, []Claim{{Key: key, Seen: seen}})[0]
+		return must(grant, grant.Err)
 	}
 	settle := func(lease Lease, action Action, record Record) {
 		ginkgo.GinkgoHelper()
-		Expect(store.Settle(ctx, []Settlement{{Lease: lease, Action: action, Record: record}})).To(Equal([]bool{true}))
+		Expect(store.SettleEach(ctx, []Settlement{{Lease: lease, Action: action, Record: record}})).To(Equal([]Result{{Held: true}}))
 	}
 
 	for name, golden := range goldenNames {
@@ -66,7 +67,7 @@ var _ = ginkgo.Describe("In a real Redis", func() {
 				settle(acquire(Entry{}, Terms{}).Lease, Fill, want)
 				isGolden()
 				must(rdb.Del(ctx, key).Result())
-				Expect(store.Set(ctx, Write{Key: key}, &want, clock.Now().Add(200*365*24*time.Hour))).To(BeTrue())
+				Expect(store.Set(ctx, Change{Cache: "wallet", Text: "ann"}, &want, clock.Now().Add(200*365*24*time.Hour))).To(BeTrue())
 				isGolden()
 			})
 
@@ -97,7 +98,7 @@ var _ = ginkgo.Describe("In a real Redis", func() {
 
 	ginkgo.It("a second-delete marker is a guard with no holder", func() {
 		before := now()
-		Expect(store.Invalidate(ctx, []Write{{Key: key, Lag: time.Hour}})).To(Succeed())
+		Expect(store.InvalidateEach(ctx, []Change{{Cache: "wallet", Text: "ann", Lag: time.Hour}})[0].Err).To(Succeed())
 		marker := read().Guard().Marker
 		Expect(int64(marker) - time.Hour.Microseconds()).To(And(BeNumerically(">=", before), BeNumerically("<=", now())))
 		Expect(stored(key)).To(Equal(fmt.Sprintf("\xf1-%048d%016d%080d", 0, marker, 0)))
@@ -150,7 +151,7 @@ var _ = ginkgo.Describe("In a real Redis", func() {
 
 		ginkgo.It("has the same bytes whether a key was announced or scanned", func() {
 			announced := must(store.StartBuild(ctx, probe(), shape, stamp))
-			Expect(store.Announce(ctx, "wallet", []string{"ann"})).To(Succeed())
+			Expect(store.Announce(ctx, map[string][]string{"wallet": {"ann"}})["wallet"]).To(Succeed())
 			Expect(stored(bitmapKey)).To(Equal(header("B", announced.token, 0) + bitsOfAnn))
 			announced.Abandon(ctx)
 

@@ -1,6 +1,7 @@
 package backlog_test
 
 import (
+	"slices"
 	"strconv"
 	"testing"
 	"time"
@@ -61,7 +62,7 @@ var _ = Describe("A Backlog", func() {
 			b.Add(keys, scopes)
 			Expect(covers()).To(Equal(want))
 
-			b.Settle(due(10))
+			b.Settle(due(2 * backlog.Limit))
 			Expect(b.Len()).To(BeZero())
 			b.Add(wallets("eve"), nil) // an empty Backlog answers without looking
 			Expect(covers()).To(BeZero())
@@ -83,10 +84,56 @@ var _ = Describe("A Backlog", func() {
 		Entry("keys up to the limit are kept", func() { b.Add(wallets(numbered(backlog.Limit)...), nil) }, backlog.Limit, nil),
 		Entry("more become a Clear", func() { b.Add(wallets(numbered(backlog.Limit+5)...), nil) }, 1, cleared),
 		Entry("a key joins its cache's Clear", func() { b.Add(nil, cleared); b.Add(wallets("ann"), nil) }, 1, cleared),
-		Entry("too many tags become all tags, and spare a Clear",
-			func() { b.Add(nil, cleared); b.Add(nil, tags(numbered(backlog.Limit+1)...)) }, 2, []l2.Scope{cleared[0], l2.AllTags}),
-		Entry("a tag joins all tags", func() { b.Add(nil, []l2.Scope{l2.AllTags}); b.Add(nil, tags("red")) }, 1, []l2.Scope{l2.AllTags}),
+		Entry("a tag stays beside all tags, which spare NoLoader values",
+			func() { b.Add(nil, []l2.Scope{l2.AllTags}); b.Add(nil, tags("red")) }, 2, append(tags("red"), l2.AllTags)),
 	)
+
+	It("holds tags up to the limit, and says so when one more becomes all tags", func() {
+		Expect(b.Add(nil, tags(numbered(backlog.Limit)...))).To(BeTrue())
+		Expect(b.Add(nil, append(tags("0"), cleared...))).To(BeTrue())
+		Expect(b.Add(nil, tags("red", "blue"))).To(BeFalse())
+		want := slices.Concat(tags(numbered(backlog.Limit)...), cleared, []l2.Scope{l2.AllTags})
+		Expect(slices.Sorted(slices.Values(due(2 * backlog.Limit).Scopes))).To(Equal(slices.Sorted(slices.Values(want))))
+	})
+
+	Context("with the keys of a NoLoader cache", func() {
+		spared := func(since clock.Time, texts ...string) []backlog.Invalidation {
+			keys := wallets(texts...)
+			for i := range keys {
+				keys[i].Spare.Since = since
+			}
+			return keys
+		}
+
+		It("has no room for a new one past the limit, where another cache's would become a Clear", func() {
+			b.Add(spared(1, numbered(backlog.Limit-1)...), nil)
+			Expect(b.HasRoomFor(spared(1, "ann")[0])).To(BeTrue())
+			b.Add(spared(1, "ann"), nil)
+			Expect(b.HasRoomFor(spared(1, "bob")[0])).To(BeFalse())
+			Expect(b.HasRoomFor(spared(2, "ann")[0])).To(BeTrue())
+			Expect(b.HasRoomFor(wallets("bob")[0])).To(BeTrue())
+		})
+
+		It("makes no Clear of them, however many it is given", func() {
+			b.Add(spared(1, numbered(backlog.Limit+5)...), nil)
+			Expect(b.Len()).To(Equal(backlog.Limit + 5))
+			Expect(due(10).Scopes).To(BeEmpty())
+		})
+
+		It("does not renew a Clear that is being sent for one of them", func() {
+			b.Add(nil, cleared)
+			sent := due(10)
+			b.Add(spared(1, "ann"), nil)
+			b.Settle(sent)
+			Expect(due(10)).To(And(HaveField("Scopes", BeEmpty()), HaveField("Keys", spared(1, "ann"))))
+		})
+
+		It("spares only what was stored after the latest write to a key", func() {
+			b.Add(spared(7, "ann"), nil)
+			b.Add(spared(5, "ann"), nil)
+			Expect(due(10).Keys).To(Equal(spared(7, "ann")))
+		})
+	})
 
 	DescribeTable("keeps what is added while a replay is on its way",
 		func(add, addAgain func()) {
@@ -102,7 +149,7 @@ var _ = Describe("A Backlog", func() {
 		Entry("the same key", func() { b.Add(wallets("ann"), nil) }, func() { b.Add(wallets("ann"), nil) }),
 		Entry("the same tag", func() { b.Add(nil, tags("red")) }, func() { b.Add(nil, tags("red")) }),
 		Entry("a key that joins the Clear being sent", func() { b.Add(nil, cleared) }, func() { b.Add(wallets("ann"), nil) }),
-		Entry("a tag that joins all tags being sent", func() { b.Add(nil, []l2.Scope{l2.AllTags}) }, func() { b.Add(nil, tags("red")) }),
+		Entry("a tag while all tags are being sent", func() { b.Add(nil, []l2.Scope{l2.AllTags}) }, func() { b.Add(nil, tags("red")) }),
 	)
 
 	It("keeps a key's lock, its longest lag and its latest deadline when the key is added again", func() {

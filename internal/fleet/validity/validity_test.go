@@ -87,6 +87,69 @@ var _ = Describe("A Ledger that has every record up to counter 100 of epoch 1", 
 		Entry("an outage", func() { ledger.SetMode(health.Down) }),
 	)
 
+	Context("for a NoLoader cache", func() {
+		sessions := func() *validity.Judge {
+			return &validity.Judge{Ledger: ledger, Cache: "wallet", Tagged: true, NoLoader: true}
+		}
+		lineage := func(first int64) l2.Voided { return l2.Voided{Scope: l2.LineageScope, Counter: first} }
+
+		DescribeTable("gives an entry tagged red its standing, and another than with a loader only on a guess",
+			func(event func(), withLoader, without validity.Standing) {
+				event()
+				Expect(wallets().Standing(stamp(1, 100), []string{"red"})).To(Equal(withLoader))
+				Expect(sessions().Standing(stamp(1, 100), []string{"red"})).To(Equal(without))
+				Expect(sessions().Accepts(stamp(1, 100), []string{"red"})).To(Equal(without != validity.Voided))
+			},
+			Entry("another tag's deletion", func() { hear(blue, 100, 101) }, validity.Current, validity.Current),
+			Entry("its tag's deletion", func() { hear(red, 100, 101) }, validity.Voided, validity.Voided),
+			Entry("its cache's Clear", func() { hear(wallet, 100, 101) }, validity.Voided, validity.Voided),
+			Entry("the deletion of all tags", func() { hear(l2.AllTags, 100, 101) }, validity.Voided, validity.BelowFloor),
+			Entry("that, and its tag's", func() { hear(l2.AllTags, 100, 101); hear(red, 101, 102) }, validity.Voided, validity.Voided),
+			Entry("a new epoch that kept the records", func() { fetch(stamp(200, 200), lineage(1)) }, validity.Voided, validity.Current),
+			Entry("one whose records have its Clear",
+				func() { fetch(stamp(200, 200), lineage(1), l2.Voided{Scope: wallet, Counter: 101}) }, validity.Voided, validity.Voided),
+			Entry("a new epoch that lost them", func() { fetch(stamp(200, 200)) }, validity.Voided, validity.Voided),
+		)
+
+		It("spans the epochs from the start of the lineage to the present one", func() {
+			fetch(stamp(300, 300), lineage(200))
+			spanned := func(j *validity.Judge) []int64 {
+				return slices.DeleteFunc([]int64{199, 200, 250, 300, 301}, func(epoch int64) bool { return !j.SpansEpoch(epoch) })
+			}
+			Expect(spanned(sessions())).To(Equal([]int64{200, 250, 300}))
+			Expect(spanned(wallets())).To(Equal([]int64{300}))
+		})
+	})
+
+	It("voids an answer that may have any tag by the deletion of any, and by nothing else", func() {
+		since, unknown := ledger.Seq(), []string{validity.AnyTag}
+		hear(guild, 100, 101)
+		Expect(verdict(wallets(), since, unknown...)).To(Equal(validity.Valid))
+		hear(blue, 101, 102)
+		Expect(verdict(wallets(), since, unknown...)).To(Equal(validity.Void))
+		Expect(wallets().Accepts(stamp(1, 101), unknown)).To(BeFalse())
+		Expect(wallets().Accepts(stamp(1, 102), unknown)).To(BeTrue())
+	})
+
+	It("tells when a copy first became doubtful, until too many doubts have followed", func() {
+		good := ledger.Seq()
+		hear(wallet, 100, 101)
+		Expect(ledger.DoubtedSince(good)).To(Equal(clock.Never))
+
+		before := clock.Now()
+		ledger.Doubt()
+		after := clock.Now()
+		ledger.Doubt()
+		Expect(ledger.DoubtedSince(good)).To(And(BeNumerically(">=", before), BeNumerically("<=", after)))
+		Expect(ledger.DoubtedSince(ledger.Seq())).To(Equal(clock.Never))
+
+		for range 1000 {
+			ledger.Doubt()
+		}
+		Expect(ledger.DoubtedSince(good)).To(BeZero())
+		Expect(ledger.DoubtedSince(ledger.Seq() - 1)).To(BeNumerically(">=", after))
+	})
+
 	It("lets no copy pass while the bus is not heard", func() {
 		ledger.SetMode(health.Deaf)
 		hear(blue, 100, 101)
