@@ -64,12 +64,40 @@ type (
 		ID int
 		Base
 	}
+	// deadline has marshalers of its own for both codecs.
+	deadline struct {
+		time.Time
+
+		AllDay bool
+	}
+	// halfOwn writes itself, but is read by the time in it.
+	halfOwn struct {
+		time.Time
+
+		Note string
+	}
+	// reminder has only the marshalers of the deadline in it.
+	reminder struct {
+		deadline
+
+		Note string
+	}
 	writeOnly struct{ N int }
 	readOnly  int
 )
 
 func (writeOnly) MarshalText() ([]byte, error) { return nil, nil }
 func (*readOnly) UnmarshalText([]byte) error   { return nil }
+
+func (d deadline) MarshalJSON() ([]byte, error) { return json.Marshal([]any{d.Time, d.AllDay}) }
+func (d *deadline) UnmarshalJSON(data []byte) error {
+	return json.Unmarshal(data, &[]any{&d.Time, &d.AllDay})
+}
+func (d deadline) MarshalBinary() ([]byte, error)     { return d.MarshalJSON() }
+func (d *deadline) UnmarshalBinary(data []byte) error { return d.UnmarshalJSON(data) }
+
+func (halfOwn) MarshalJSON() ([]byte, error)   { return nil, nil }
+func (halfOwn) MarshalBinary() ([]byte, error) { return nil, nil }
 
 func check[V any](c codec.Codec) error {
 	checker, ok := c.(codec.Checker)
@@ -94,6 +122,10 @@ var _ = DescribeTableSubtree("Type checks", func(c codec.Codec) {
 		})
 	})
 
+	It("accept a struct that embeds a time and has marshalers of its own", func() {
+		survives(c, []deadline{{time.Date(2026, 3, 1, 0, 0, 0, 0, time.UTC), true}})
+	})
+
 	DescribeTable("refuse the others, naming the field and the remedy", func(check func(codec.Codec) error, pattern string) {
 		Expect(check(c)).To(MatchError(MatchRegexp(pattern)))
 	},
@@ -110,6 +142,8 @@ var _ = DescribeTableSubtree("Type checks", func(c codec.Codec) {
 		Entry("pointer keys", check[map[*int]int], "keys that would not be found"),
 		Entry("any keys", check[map[any]int], "keys that would not be found"),
 		Entry("embedded marshaler", check[stamped], "field Time .*lose the other fields: give the field a name"),
+		Entry("embedded unmarshaler", check[halfOwn], "field Time .*lose the other fields.*its own Marshal.* and Unmarshal"),
+		Entry("marshalers embedded twice over", check[reminder], "field deadline .*lose the other fields"),
 		Entry("shadowed field", check[shadowed], `uses the name "ID"`),
 		Entry("embedded unexported pointer", check[struct{ *private }], "field private .*is unexported"),
 		Entry("half a marshaler", check[writeOnly], "add UnmarshalText"),
@@ -131,6 +165,20 @@ var _ = Describe("Type checks", func() {
 		survives(codec.Msgpack(), struct {
 			*Base `msgpack:",noinline"`
 		}{})
+	})
+
+	It("refuse under msgpack a field that is hidden from JSON, until somebody decides", func() {
+		type account struct {
+			Password string `json:"-"`
+		}
+		Expect(check[[]account](codec.Msgpack())).To(MatchError(MatchRegexp(`field \[\].Password .*stored in clear`)))
+		Expect(check[account](codec.JSON())).To(Succeed())
+		survives(codec.MsgpackStoring("Password"), account{"sesame"})
+		survives(codec.Msgpack(), struct {
+			Left  string `json:"-" msgpack:"-"`
+			Kept  string `json:"-" msgpack:""`
+			Minus string `json:"-,"`
+		}{"", "a", "b"})
 	})
 
 	It("refuse a type that could not read what the codec writes for it", func() {

@@ -18,3 +18,18 @@ func ExampleCompress() {
 	fmt.Println(c.Name(), len(data) < len(replay)/10)
 	// Output: json+s2 true
 }
+
+func ExampleMsgpackStoring() {
+	type User struct { // from a package that you cannot edit
+		Name string
+		Hash string `json:"-"`
+	}
+	c := codec.MsgpackStoring("Hash") // the Codec of a cache's Config
+
+	data, err := c.Marshal(&User{"ann", "5e88"})
+	if err != nil {
+		panic(err)
+	}
+	fmt.Println(c.Name(), strings.Contains(string(data), "5e88"))
+	// Output: msgpack true
+}

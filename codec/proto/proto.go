@@ -5,8 +5,11 @@ package proto
 import (
 	"fmt"
 	"reflect"
+	"unicode/utf8"
 
 	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protopath"
+	"google.golang.org/protobuf/reflect/protorange"
 	"google.golang.org/protobuf/reflect/protoreflect"
 
 	"github.com/tiercache/tiercache/codec"
@@ -38,7 +41,35 @@ func (protoCodec) Marshal(v any) ([]byte, error) {
 	if !m.ProtoReflect().IsValid() {
 		return []byte(nilMessage), nil
 	}
-	return proto.Marshal(m)
+	data, err := proto.Marshal(m)
+	if err != nil {
+		if f := fieldNotInUTF8(m); f != nil {
+			return nil, fmt.Errorf("field %s: %w", f.FullName(), err)
+		}
+		return nil, err
+	}
+	return data, nil
+}
+
+// fieldNotInUTF8 finds the field that protobuf's error does not name, or returns nil.
+func fieldNotInUTF8(m proto.Message) (culprit protoreflect.FieldDescriptor) {
+	_ = protorange.Range(m.ProtoReflect(), func(at protopath.Values) error { // it fails only if this function does
+		last := at.Index(-1)
+		text, _ := last.Value.Interface().(string)
+		if last.Step.Kind() == protopath.MapIndexStep {
+			text = last.Step.MapIndex().String() + " " + text
+		}
+		if utf8.ValidString(text) {
+			return nil
+		}
+		for _, step := range at.Path {
+			if step.Kind() == protopath.FieldAccessStep {
+				culprit = step.FieldDescriptor()
+			}
+		}
+		return protorange.Terminate
+	})
+	return culprit
 }
 
 func (protoCodec) Unmarshal(data []byte, v any) error {

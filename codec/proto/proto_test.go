@@ -6,6 +6,9 @@ import (
 	protobuf "google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/dynamicpb"
 	"google.golang.org/protobuf/types/known/durationpb"
+	"google.golang.org/protobuf/types/known/emptypb"
+	"google.golang.org/protobuf/types/known/fieldmaskpb"
+	"google.golang.org/protobuf/types/known/sourcecontextpb"
 	"google.golang.org/protobuf/types/known/structpb"
 	"google.golang.org/protobuf/types/known/timestamppb"
 	"google.golang.org/protobuf/types/known/wrapperspb"
@@ -36,9 +39,9 @@ var _ = DescribeTableSubtree("A message with a oneof", func(c codec.Codec) {
 	BeforeEach(func() { h = handler[*structpb.Value](c) })
 
 	DescribeTable("survives", func(m *structpb.Value) {
-		data, err := h.Encode(m)
+		e, _, err := h.RoundTrip(m)
 		Expect(err).NotTo(HaveOccurred())
-		got, err := h.Decode(values.Encoded{Payload: data})
+		got, err := h.Decode(e)
 		Expect(err).NotTo(HaveOccurred())
 		Expect(protobuf.Equal(got, m)).To(BeTrue())
 		Expect(got == nil).To(Equal(m == nil))
@@ -59,6 +62,12 @@ var _ = DescribeTableSubtree("A message with a oneof", func(c codec.Codec) {
 		m := list(nil)
 		m.GetListValue().Values[0] = m
 		Expect(h.Encode(m)).Error().To(MatchError(ContainSubstring("cyclic")))
+	})
+
+	It("is refused when a string in it is not UTF-8", func() {
+		Expect(h.RoundTrip(structpb.NewStringValue("caf\xe9"))).Error().To(MatchError(MatchRegexp("field google.protobuf.Value.string_value: .*UTF-8")))
+		keyed := structpb.NewStructValue(&structpb.Struct{Fields: map[string]*structpb.Value{"caf\xe9": list()}})
+		Expect(h.RoundTrip(keyed)).Error().To(MatchError(ContainSubstring("field google.protobuf.Struct.fields")))
 	})
 
 	It("is not read from damaged bytes", func() {
@@ -90,5 +99,28 @@ var _ = Describe("The proto codec", func() {
 		Expect(handler[*durationpb.Duration](c).Shape).To(Equal(handler[*timestamppb.Timestamp](c).Shape))
 		Expect(handler[*wrapperspb.Int32Value](c).Shape).NotTo(Equal(handler[*wrapperspb.Int64Value](c).Shape))
 		Expect(handler[*structpb.Value](c).Shape).To(Equal(uint64(1058795285453793196)))
+	})
+})
+
+// from reports whether a build with New reads the entries of one with Old, with its schema and without.
+func from[Old, New any]() [2]bool {
+	before, after := handler[Old](proto.Codec()), handler[New](proto.Codec())
+	return [2]bool{after.Schema.Reads(before.Schema.Encode()), after.Schema.GrewFrom(before.Shape)}
+}
+
+var _ = Describe("A message's schema", func() {
+	DescribeTable("tells what a change means for stored values", func(change func() [2]bool, reads, grew bool) {
+		Expect(change()).To(Equal([2]bool{reads, grew}))
+	},
+		Entry("none, in a recursive message", from[*structpb.Value, *structpb.Value], true, true),
+		Entry("fields added", from[*emptypb.Empty, *durationpb.Duration], true, true),
+		Entry("fields removed", from[*durationpb.Duration, *emptypb.Empty], true, false),
+		Entry("a field renamed", from[*wrapperspb.StringValue, *sourcecontextpb.SourceContext], false, false),
+		Entry("a field retyped", from[*wrapperspb.Int64Value, *wrapperspb.Int32Value], false, false),
+	)
+
+	It("is the one already stored in Redis", func() {
+		Expect(string(handler[*fieldmaskpb.FieldMask](proto.Codec()).Schema.Encode())).To(Equal(`1 1ddafd8f {"codec":"proto","version":0,"types":[` +
+			`{"kind":"message","fields":[{"name":"paths","number":1,"type":1,"form":"repeated"}]},{"kind":"string"}]}`))
 	})
 })

@@ -1,7 +1,6 @@
 package reading_test
 
 import (
-	"encoding/json"
 	"maps"
 	"strings"
 	"sync"
@@ -112,7 +111,7 @@ var _ = Describe("A value", func() {
 			Expect(Must(bags.Get(ctx, "ann")).Gems[0]).To(BeIdenticalTo(Must(bags.Get(ctx, "ann")).Gems[0]))
 		})
 
-		It("is what the codec gives back, on the first load too", func() {
+		It("lacks a field that is left out, on the first load too", func() {
 			type account struct {
 				Name   string
 				Secret string `msgpack:"-"`
@@ -123,7 +122,7 @@ var _ = Describe("A value", func() {
 	})
 
 	OnEachTopology(func(w *World) {
-		DescribeTableSubtree("is the same from the loader, L1 and Redis", func(c codec.Codec, numbers []any) {
+		DescribeTableSubtree("is the same from the loader, L1 and Redis", func(c codec.Codec) {
 			It("with a zoned time, a nil pointer, an empty slice and numbers in an any", func() {
 				type profile struct {
 					Seen         time.Time
@@ -133,18 +132,16 @@ var _ = Describe("A value", func() {
 					Extra        map[string]any
 				}
 				seen := time.Date(2024, 2, 29, 23, 59, 59, 123456789, time.FixedZone("JST", 9*3600))
-				got := byEveryPath(w, c, profile{Seen: seen, Empty: []int{}, Extra: map[string]any{"small": 1, "medium": 300, "large": 1 << 40}})
-				Expect(got.Seen).To(BeTemporally("==", seen))
-				Expect(got).To(And(HaveField("Guild", BeNil()), HaveField("Empty", Equal([]int{})), HaveField("Unset", BeNil())))
-				Expect([]any{got.Extra["small"], got.Extra["medium"], got.Extra["large"]}).To(HaveExactElements(numbers...))
+				loaded := profile{Seen: seen, Empty: []int{}, Extra: map[string]any{"small": 1, "large": int64(1 << 40), "list": []float64{2}}}
+				Expect(byEveryPath(w, c, loaded)).To(Equal(loaded))
 			})
 
 			It("when it is the empty string", func() { Expect(byEveryPath(w, c, "")).To(BeEmpty()) })
 			It("when it is an empty slice", func() { Expect(byEveryPath(w, c, []byte{})).To(Equal([]byte{})) })
 			It("when it is a nil pointer", func() { Expect(byEveryPath[*bag](w, c, nil)).To(BeNil()) })
 		},
-			Entry("under msgpack", nil, []any{BeNumerically("==", 1), BeNumerically("==", 300), BeNumerically("==", 1<<40)}),
-			Entry("under compressed JSON", codec.Compress(codec.JSON()), []any{json.Number("1"), json.Number("300"), json.Number("1099511627776")}),
+			Entry("under msgpack", nil),
+			Entry("under compressed JSON", codec.Compress(codec.JSON())),
 		)
 
 		It("is readable in Redis under JSON", func() {
