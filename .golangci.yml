@@ -47,11 +47,12 @@ linters:
         - github.com/onsi/gomega
         - github.com/onsi/gomega/gleak
         - github.com/onsi/gomega/gstruct
-        - github.com/tiercache/tiercache/specs/internal/world
+        - github.com/tiercache/tiercache/testkit/harness
+        - github.com/tiercache/tiercache/testkit/world
 
   exclusions:
     rules:
-      - path: specs/internal/world/ # a spec's vocabulary, exported only to reach the folders of specs
+      - path: testkit/world/ # a spec's vocabulary, exported only to reach the folders of specs
         linters: [revive]
         text: "^exported:"
 

@@ -13,11 +13,11 @@ test:
 
 # What needs no server: the library's behaviour in virtual time, the simulation, and the small parts.
 quick:
-	go test -short . ./specs/... ./tier ./l1 ./codec/... $$(go list ./internal/... | grep -v testenv)
+	go test -short . ./specs/... ./tier ./l1 ./codec/... ./internal/... ./testkit/sim
 
 # Random fleets in virtual time, for SIM. SEED=n repeats one.
 sim:
-	SIM=$(SIM) SEED=$(SEED) go test -count=1 -timeout 0 -v ./internal/sim
+	SIM=$(SIM) SEED=$(SEED) go test -count=1 -timeout 0 -v ./testkit/sim
 
 lint:
 	scripts/lint

@@ -10,11 +10,13 @@ import (
 
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
+
+	. "github.com/tiercache/tiercache/testkit/harness"
 )
 
 var _ = Describe("The manual", func() {
-	pages := func() []string { return append(must(filepath.Glob("docs/*.md")), "README.md", "CHANGELOG.md") }
-	read := func(path string) string { return string(must(os.ReadFile(path))) }
+	pages := func() []string { return append(Must(filepath.Glob("docs/*.md")), "README.md", "CHANGELOG.md") }
+	read := func(path string) string { return string(Must(os.ReadFile(path))) }
 	unspaced := func(code string) string { return strings.Join(strings.Fields(code), " ") }
 
 	It("shows only Go that is compiled, as an Example or under examples", func() {

@@ -10,6 +10,8 @@ import (
 
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
+
+	. "github.com/tiercache/tiercache/testkit/harness"
 )
 
 const module = "github.com/tiercache/tiercache/"
@@ -24,7 +26,7 @@ func projectImports() map[string][]string {
 		if strings.HasSuffix(path, ".go") && !strings.HasSuffix(path, "_test.go") {
 			folder := filepath.ToSlash(filepath.Dir(path))
 			imported := imports[folder]
-			for _, spec := range must(parser.ParseFile(token.NewFileSet(), path, nil, parser.ImportsOnly)).Imports {
+			for _, spec := range Must(parser.ParseFile(token.NewFileSet(), path, nil, parser.ImportsOnly)).Imports {
 				if other, ours := strings.CutPrefix(strings.Trim(spec.Path.Value, `"`), module); ours {
 					imported = append(imported, other)
 				}
@@ -67,8 +69,8 @@ var _ = DescribeTable("Imports point one way, directly or through other packages
 	Entry("the fleet knows nothing of misses or copies", `internal/fleet`, `internal/(fetch|copies)|l1`),
 	Entry("the copies know nothing of misses", `internal/copies`, `internal/fetch`),
 	Entry("a miss knows nothing of the features built on it", `internal/fetch`, `internal/(keeper|verify)`),
-	Entry("only the simulation sees the API from below", `internal/(admit|bloom|clock|copies|derive|fetch|fleet.*|keeper|keys|scope|tasks|values|verify)`, `tier`),
+	Entry("nothing sees the API from below", `internal/.*`, `tier`),
 	Entry("the API brings no feed and no exporter with it", `tier`, `invalidation/.*|metrics/.*|codec/proto`),
-	Entry("nothing that ships imports the specs' servers",
-		`tier|cmd/.*|examples/.*|metrics/tier.*|invalidation/(feed|stream|binlog|postgres)`, `internal/(testenv.*|sim)|specs/.*`),
+	Entry("nothing that ships imports what is there for the specs",
+		`tier|cmd/.*|examples/.*|metrics/tier.*|invalidation/(feed|stream|binlog|postgres)`, `testkit/.*|specs/.*`),
 )

@@ -6,15 +6,8 @@ import (
 
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
+
+	. "github.com/tiercache/tiercache/testkit/harness"
 )
 
-func TestProject(t *testing.T) {
-	RegisterFailHandler(Fail)
-	RunSpecs(t, "tiercache")
-}
-
-func must[T any](value T, err error) T {
-	GinkgoHelper()
-	Expect(err).NotTo(HaveOccurred())
-	return value
-}
+func TestProject(t *testing.T) { Run(t, "tiercache") }

@@ -5,7 +5,7 @@ import (
 	"testing"
 
 	"github.com/tiercache/tiercache/bench/internal/rig"
-	"github.com/tiercache/tiercache/internal/testenv"
+	"github.com/tiercache/tiercache/testkit/testenv"
 	"github.com/tiercache/tiercache/tier"
 )
 

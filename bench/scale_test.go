@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/tiercache/tiercache/bench/internal/rig"
-	"github.com/tiercache/tiercache/internal/testenv"
+	"github.com/tiercache/tiercache/testkit/testenv"
 )
 
 // BenchmarkEntries is a Shared L1 hit on Zipf keys in a large L1, with the heap that it takes. A

@@ -5,9 +5,8 @@ import (
 
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
+
+	. "github.com/tiercache/tiercache/testkit/harness"
 )
 
-func TestCodec(t *testing.T) {
-	RegisterFailHandler(Fail)
-	RunSpecs(t, "Codec")
-}
+func TestCodec(t *testing.T) { Run(t, "Codec") }

@@ -10,7 +10,8 @@ import (
 	. "github.com/onsi/gomega"
 	"github.com/redis/go-redis/v9"
 
-	"github.com/tiercache/tiercache/internal/testenv"
+	. "github.com/tiercache/tiercache/testkit/harness"
+	"github.com/tiercache/tiercache/testkit/testenv"
 	"github.com/tiercache/tiercache/tier"
 )
 
@@ -22,28 +23,28 @@ var _ = Describe("What a real Redis publishes", func() {
 		messages <-chan *redis.Message
 	)
 	BeforeEach(func() {
-		server := must(testenv.StartRedis())
+		server := Must(testenv.StartRedis())
 		DeferCleanup(server.Stop)
 		rdb = server.Client
 		subscription := rdb.PSubscribe(ctx, "*")
 		DeferCleanup(subscription.Close)
-		must(subscription.Receive(ctx))
+		Must(subscription.Receive(ctx))
 		messages = subscription.Channel()
 		// The counter follows the clock when it can; one from the future counts on by ones.
-		must(rdb.ZAdd(ctx, "tier:#control", redis.Z{Member: "epoch", Score: -epoch}, redis.Z{Member: "counter", Score: -(epoch + 9)}).Result())
-		must(rdb.HSet(ctx, "tier:#history", "epoch", int64(epoch)).Result())
+		Must(rdb.ZAdd(ctx, "tier:#control", redis.Z{Member: "epoch", Score: -epoch}, redis.Z{Member: "counter", Score: -(epoch + 9)}).Result())
+		Must(rdb.HSet(ctx, "tier:#history", "epoch", int64(epoch)).Result())
 	})
 
 	start := func(cfg tier.Config[string, int]) (*tier.Client, *tier.Cache[string, int]) {
 		GinkgoHelper()
-		client := must(tier.Open(tier.Options{Redis: rdb, RedisTimeout: time.Minute, Logger: slog.New(slog.DiscardHandler)}))
+		client := Must(tier.Open(tier.Options{Redis: rdb, RedisTimeout: time.Minute, Logger: slog.New(slog.DiscardHandler)}))
 		DeferCleanup(func() error { return client.Close(ctx) })
 		Eventually(client.Stats).Should(HaveField("BusUp", true))
 		cfg.Name, cfg.L1TTL, cfg.L2TTL = "wallet", time.Hour, time.Hour
 		if cfg.Load == nil {
 			cfg.Load = func(context.Context, string) (int, error) { return 100, nil }
 		}
-		return client, must(tier.New(client, cfg))
+		return client, Must(tier.New(client, cfg))
 	}
 	// next returns the next message that begins like the golden one, with its random origin replaced.
 	next := func(golden string) (channel, payload, origin string) {
@@ -77,7 +78,7 @@ var _ = Describe("What a real Redis publishes", func() {
 	)
 
 	It("is a new epoch when an instance starts and finds no control record", func() {
-		must(rdb.Del(ctx, "tier:#control").Result())
+		Must(rdb.Del(ctx, "tier:#control").Result())
 		start(tier.Config[string, int]{})
 		isBroadcast(goldenNewEpoch)
 	})

@@ -6,6 +6,7 @@ import (
 	"strconv"
 	"testing"
 
+	"github.com/tiercache/tiercache/internal/clock"
 	"github.com/tiercache/tiercache/l1"
 )
 
@@ -14,7 +15,7 @@ type item [8]int64
 
 func benchStore[K comparable](b *testing.B, entries int) *l1.Store[K, item] {
 	b.Helper()
-	s, err := l1.New[K, item](l1.Limits{Entries: entries})
+	s, err := l1.New[K, item](l1.Limits{Entries: entries}, clock.NewCoarse())
 	if err != nil {
 		b.Fatal(err)
 	}
@@ -28,7 +29,7 @@ func BenchmarkHit(b *testing.B) {
 	s, names := benchStore[string](b, keys), make([]string, keys)
 	for _, i := range rand.Perm(keys) {
 		names[i] = "player:" + strconv.Itoa(i)
-		s.Put(names[i], l1.NewEntry[string, item](names[i]), 0, false)
+		s.Put(l1.NewEntry[struct{}, string, item](names[i]), 0, false)
 	}
 	zipf, order := rand.NewZipf(rand.New(rand.NewPCG(1, 2)), 1.01, 1, keys-1), make([]string, reads)
 	for i := range order {
@@ -56,14 +57,14 @@ func BenchmarkPut(b *testing.B) {
 			const entries = 10_000
 			s := benchStore[int](b, entries)
 			for key := range entries {
-				s.Put(key, new(l1.Entry[int, item]), 0, false)
+				s.Put(new(l1.Entry[int, item]).Under(key), 0, false)
 			}
 			b.SetParallelism(max(1, 256/runtime.GOMAXPROCS(0)))
 			b.ResetTimer()
 			b.RunParallel(func(pb *testing.PB) {
 				for pb.Next() {
 					e := new(l1.Entry[int, item])
-					s.Put(rand.Int(), e, 0, false)
+					s.Put(e.Under(rand.Int()), 0, false)
 					for range hits {
 						s.Hit(e)
 					}

@@ -8,6 +8,7 @@ import (
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
 
+	"github.com/tiercache/tiercache/internal/clock"
 	"github.com/tiercache/tiercache/l1"
 )
 
@@ -20,7 +21,8 @@ var _ = Describe("Draw", func() {
 	draw := func(times int) map[int]int {
 		drawn := map[int]int{}
 		for range times {
-			if key, e := s.Draw(); e != nil {
+			if e := s.Draw(); e != nil {
+				key := e.Key()
 				Expect(e).To(BeIdenticalTo(s.Find(key)))
 				drawn[key]++
 			}
@@ -48,15 +50,14 @@ var _ = Describe("Draw", func() {
 func TestDrawForgetsKeysThatAreNoLongerRead(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		g := NewWithT(t)
-		s, err := l1.New[int, int](l1.Limits{Entries: 10})
+		s, err := l1.New[int, int](l1.Limits{Entries: 10}, clock.NewCoarse())
 		g.Expect(err).NotTo(HaveOccurred())
 		defer s.Close()
 		put(s, 1, 0)
 		for range 2 {
 			read(s, 1)
 			time.Sleep(time.Minute)
-			_, first := s.Draw()
-			_, second := s.Draw()
+			first, second := s.Draw(), s.Draw()
 			g.Expect(first).To(BeIdenticalTo(s.Find(1)))
 			g.Expect(second).To(BeNil())
 		}

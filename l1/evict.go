@@ -24,8 +24,8 @@ func (s *Store[K, T]) makeRoom(hash uint64, cost int64) (old *Entry[K, T], fits 
 		switch {
 		case need <= s.limit-s.used():
 			return old, true
-		case s.settling:
-			s.settled.Wait()
+		case s.submitting:
+			s.submitted.Wait()
 		case cost > max(1, s.limit/largeShare) && cost > s.limit-mainCost:
 			return old, false
 		default:
@@ -39,16 +39,16 @@ func (s *Store[K, T]) makeRoom(hash uint64, cost int64) (old *Entry[K, T], fits 
 func (s *Store[K, T]) shrink(need int64) {
 	target := s.limit - need - s.limit/batchShare
 	s.inspect()
-	for n := len(s.offers); n < maxBatch && s.usedOnceSettled() > target; n++ {
+	for n := len(s.offers); n < maxBatch && s.usedAfterSubmit() > target; n++ {
 		if !s.giveUpOne(need) {
 			break
 		}
 	}
-	s.settle()
+	s.submit()
 }
 
-// usedOnceSettled leaves out what ristretto is about to drop.
-func (s *Store[K, T]) usedOnceSettled() int64 {
+// usedAfterSubmit leaves out what ristretto is about to drop.
+func (s *Store[K, T]) usedAfterSubmit() int64 {
 	return s.used() + min(0, s.roomIn(onProbation))
 }
 
@@ -90,7 +90,7 @@ func (s *Store[K, T]) leaveWindow(hash uint64, e *Entry[K, T]) {
 // fillMain moves what overflows the window into the main part while that has room, so that no Put
 // has to move it all when the store first fills up.
 func (s *Store[K, T]) fillMain() {
-	if s.settling || s.closed || s.roomIn(inWindow) >= -s.limit/batchShare {
+	if s.submitting || s.closed || s.roomIn(inWindow) >= -s.limit/batchShare {
 		return
 	}
 	for n := 0; n < maxBatch && s.roomIn(inWindow) < 0; n++ {
@@ -100,7 +100,7 @@ func (s *Store[K, T]) fillMain() {
 		}
 		s.leaveWindow(hash, e)
 	}
-	s.settle()
+	s.submit()
 }
 
 // offer counts e as on probation until ristretto says otherwise.
@@ -119,18 +119,18 @@ func (s *Store[K, T]) offerOf(hash uint64) (offer, bool) {
 	return offer{}, false
 }
 
-// settle puts the offers to ristretto, without mu, and evicts the losers.
-func (s *Store[K, T]) settle() {
+// submit puts the offers to ristretto, without mu, and evicts the losers.
+func (s *Store[K, T]) submit() {
 	if len(s.offers) == 0 {
 		return
 	}
 	changed := s.changed
-	s.changed, s.settling = nil, true
+	s.changed, s.submitting = nil, true
 	s.mu.Unlock()
 	losers := s.policy.decide(changed, s.offers)
 	s.mu.Lock()
 	for _, hash := range losers {
-		// A loser that is elsewhere was deleted and put again meanwhile: the verdict is not about it.
+		// A loser that is elsewhere was deleted and put again meanwhile: the decision is not about it.
 		if e := s.table.findHash(hash); e != nil && e.place() == onProbation {
 			from := onProbation
 			if o, offered := s.offerOf(hash); offered {
@@ -140,8 +140,8 @@ func (s *Store[K, T]) settle() {
 		}
 		delete(s.changed, hash) // ristretto has dropped it already
 	}
-	s.offers, s.settling = s.offers[:0], false
-	s.settled.Broadcast()
+	s.offers, s.submitting = s.offers[:0], false
+	s.submitted.Broadcast()
 }
 
 // evict removes e, for which the part that it comes from had no room.

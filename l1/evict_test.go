@@ -41,7 +41,7 @@ func churn(s *store, limits l1.Limits, first, calls int) {
 			delete(last, key)
 		case 1, 2, 3, 4:
 			last[key] = new(entry)
-			s.Put(key, last[key], random.Int64N(1<<random.IntN(14)), random.IntN(8) == 0)
+			s.Put(last[key].Under(key), random.Int64N(1<<random.IntN(14)), random.IntN(8) == 0)
 		}
 		if e := s.Find(key); e != nil {
 			Expect(e).To(BeIdenticalTo(last[key]))
@@ -68,7 +68,7 @@ var _ = Describe("Eviction", func() {
 		func(limit int, transient func(key int) bool) {
 			s := openChecked(l1.Limits{Entries: limit})
 			for key := range limit {
-				s.Put(key, new(entry), 0, transient(key))
+				s.Put(new(entry).Under(key), 0, transient(key))
 			}
 			Expect(resident(s, 0, limit)).To(Equal(limit))
 			Expect(s.Stats()).To(Equal(l1.Stats{Entries: limit}))
@@ -99,31 +99,11 @@ var _ = Describe("Eviction", func() {
 		s := openChecked(l1.Limits{Entries: 1000})
 		putRange(s, 0, 1000)
 		for key := 1000; key < 10_000; key++ {
-			s.Put(key, new(entry), 0, true)
+			s.Put(new(entry).Under(key), 0, true)
 			s.Hit(s.Find(key))
 		}
 		Expect(resident(s, 0, 1000)).To(BeNumerically("~", 900, 10))
 		Expect(resident(s, 9905, 10_000)).To(Equal(95))
-	})
-
-	It("tells OnEvict of each entry that it evicts or refuses, and of no other", func() {
-		s, gone := openChecked(l1.Limits{Bytes: 20_000}), map[int]int{}
-		s.OnEvict(func(key int, e *entry) {
-			Expect(e.Item).To(Equal(key))
-			gone[key]++
-		})
-		put(s, -1, 0)
-		put(s, -1, 0)
-		s.Delete(-1)
-		for i := range 2000 {
-			read(s, i/2)
-		}
-		put(s, 1000, 15_000)
-		put(s, 1001, 20_000)
-		Expect(gone).To(And(HaveLen(1002-s.Stats().Entries), HaveEach(1), HaveKey(1000), HaveKey(1001)))
-		for key := range gone {
-			Expect(s.Find(key)).To(BeNil())
-		}
 	})
 
 	Context("of ten entries, with 9 in the window", func() {

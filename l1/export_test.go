@@ -24,7 +24,8 @@ func (s *Store[K, T]) Audit() error {
 		judged = s.policy.cache.Load().MaxCost() - s.policy.cache.Load().RemainingCost()
 	}
 	entries := 0
-	for key, e := range s.All() {
+	for e := range s.All() {
+		key := e.key
 		_, known := s.policy.cache.Load().GetTTL(s.table.hash(key))
 		if s.Find(key) != e || known != (e.place() == onProbation) {
 			return fmt.Errorf("key %v is misplaced", key)
@@ -75,4 +76,12 @@ func (s *Store[K, T]) Stall(stalled chan<- K, resume <-chan struct{}) {
 	}
 	config.OnReject = config.OnEvict
 	p.start(config)
+}
+
+// Under gives an entry that NewEntry did not make its key.
+func (e *Entry[K, T]) Under(key K) *Entry[K, T] {
+	if e.key != key {
+		e.key = key
+	}
+	return e
 }

@@ -9,8 +9,10 @@ import (
 
 var _ = Describe("A store that holds the only copies", func() {
 	const limit = 100
-	hold := func(s *store, key, item int, size int64) bool { return s.Hold(key, &entry{Item: item}, size, false) }
-	holdTransient := func(s *store, key int) bool { return s.Hold(key, &entry{}, 0, true) }
+	hold := func(s *store, key, item int, size int64) bool {
+		return s.Hold((&entry{Item: item}).Under(key), size, false)
+	}
+	holdTransient := func(s *store, key int) bool { return s.Hold((&entry{}).Under(key), 0, true) }
 	holdRange := func(s *store, from, to int) {
 		GinkgoHelper()
 		for key := from; key < to; key++ {

@@ -18,7 +18,7 @@ var _ = ginkgo.Describe("Hot keys", func() {
 		gomega.Expect(err).NotTo(gomega.HaveOccurred())
 		ginkgo.DeferCleanup(s.Close)
 	})
-	put := func(key int) { s.Put(key, new(Entry[int, int]), 0, false) }
+	put := func(key int) { s.Put(new(Entry[int, int]).Under(key), 0, false) }
 	at := func(d time.Duration) clock.Time { return clock.Time(0).Add(d) }
 	keysOf := func(hot []Hot[int]) (keys []int) {
 		for _, h := range hot {

@@ -15,7 +15,7 @@ var _ = Describe("Eviction by popularity", Label("popularity"), func() {
 	It("keeps the keys in steady use through a scan and a flood of made-up ids", func() {
 		s := openChecked(l1.Limits{Entries: 10_000})
 		for i := range 65_000 {
-			s.Put(1000+i, new(entry), 0, i >= 50_000)
+			s.Put(new(entry).Under(1000+i), 0, i >= 50_000)
 			if i%4 == 0 {
 				read(s, i/4%1000)
 			}

@@ -65,10 +65,10 @@ type Store[K comparable, T any] struct {
 	window, transients queue[K, T]
 	ghosts             ghosts // keys that left lately; one that comes back has been wanted twice
 	protector          protector
-	offers             []offer          // the batch under way; decide reads it without mu while settling
+	offers             []offer          // the batch under way; decide reads it without mu while submitting
 	changed            map[uint64]int64 // new costs on probation, by hash, that ristretto has yet to hear; 0: gone
-	settling           bool             // a Put is consulting ristretto, without mu
-	settled            sync.Cond
+	submitting         bool             // a Put is consulting ristretto, without mu
+	submitted          sync.Cond
 	entries            int
 	evictions          uint64
 	closed             bool
@@ -93,7 +93,7 @@ func New[K comparable, T any](limits Limits, coarse *clock.Coarse) (*Store[K, T]
 	s.policy.maxCost, s.policy.entries = s.shares.probation, expected
 	s.window.place, s.transients.place = inWindow, inTransients
 	s.ghosts = newGhosts(generously(expected, ghostsPerEntry, ghostsPerSmallEntry))
-	s.settled.L = &s.mu
+	s.submitted.L = &s.mu
 	return s, nil
 }
 
@@ -174,8 +174,8 @@ func (s *Store[K, T]) Close() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.closed = true
-	for s.settling {
-		s.settled.Wait()
+	for s.submitting {
+		s.submitted.Wait()
 	}
 	s.table.clear()
 	s.window.slots, s.transients.slots, s.ghosts.marks = nil, nil, nil

@@ -11,13 +11,14 @@ import (
 	. "github.com/onsi/gomega"
 	"github.com/onsi/gomega/gleak"
 
+	"github.com/tiercache/tiercache/internal/clock"
 	"github.com/tiercache/tiercache/l1"
 )
 
 func expectKeysApart[K comparable](key, same, other K) {
 	GinkgoHelper()
 	s := open[K, int](l1.Limits{Entries: 10})
-	s.Put(key, &l1.Entry[K, int]{Item: 1}, 0, false)
+	s.Put((&l1.Entry[K, int]{Item: 1}).Under(key), 0, false)
 	Expect(s.Find(same).Item).To(Equal(1))
 	Expect(s.Find(other)).To(BeNil())
 }
@@ -25,7 +26,7 @@ func expectKeysApart[K comparable](key, same, other K) {
 var _ = Describe("A store", func() {
 	DescribeTable("refuses limits that make no sense",
 		func(limits l1.Limits) {
-			Expect(l1.New[int, int](limits)).Error().To(MatchError(ContainSubstring("set exactly one")))
+			Expect(l1.New[int, int](limits, clock.NewCoarse())).Error().To(MatchError(ContainSubstring("set exactly one")))
 		},
 		Entry("neither", l1.Limits{}),
 		Entry("both", l1.Limits{Entries: 1, Bytes: 1}),
@@ -54,12 +55,12 @@ var _ = Describe("A store", func() {
 			}
 		}
 		for i, key := range keys {
-			e := l1.NewEntry[string, string](key)
+			e := l1.NewEntry[int, string, string](key)
 			if i%3 == 0 {
 				e = new(l1.Entry[string, string])
 			}
 			e.Item = key
-			s.Put(key, e, 0, false)
+			s.Put(e.Under(key), 0, false)
 		}
 		for _, key := range keys {
 			Expect(s.Find(strings.Clone(key)).Item).To(Equal(key))
@@ -92,7 +93,7 @@ var _ = Describe("A store", func() {
 
 	It("does not keep a key that is unequal to itself", func() {
 		s := open[float64, int](l1.Limits{Entries: 10})
-		s.Put(math.NaN(), new(l1.Entry[float64, int]), 0, false)
+		s.Put(new(l1.Entry[float64, int]).Under(math.NaN()), 0, false)
 		Expect(s.Stats().Entries).To(BeZero())
 	})
 
@@ -101,8 +102,8 @@ var _ = Describe("A store", func() {
 		putRange(s, 1000, 2000)
 		for round := range 20_000 {
 			key := round % 7
-			s.Put(key, &entry{Item: 1}, 0, false)
-			s.Put(key, &entry{Item: 2}, 0, false)
+			s.Put((&entry{Item: 1}).Under(key), 0, false)
+			s.Put((&entry{Item: 2}).Under(key), 0, false)
 			Expect(s.Find(key).Item).To(Equal(2))
 			s.Delete(key)
 			Expect(s.Find(key)).To(BeNil())
@@ -115,7 +116,7 @@ var _ = Describe("A store", func() {
 		var held []weak.Pointer[l1.Entry[int, [64]byte]]
 		for i := range 600 {
 			e := new(l1.Entry[int, [64]byte])
-			s.Put(i/2, e, 0, false)
+			s.Put(e.Under(i/2), 0, false)
 			s.Hit(e)
 			held = append(held, weak.Make(e))
 		}
@@ -134,7 +135,7 @@ var _ = Describe("A store", func() {
 
 	It("allocates nothing for a hit", func() {
 		s := open[string, int](l1.Limits{Entries: 10})
-		s.Put("key", new(l1.Entry[string, int]), 0, false)
+		s.Put(new(l1.Entry[string, int]).Under("key"), 0, false)
 		Expect(testing.AllocsPerRun(10_000, func() { s.Hit(s.Find("key")) })).To(BeZero())
 	})
 

@@ -6,13 +6,12 @@ import (
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
 
+	"github.com/tiercache/tiercache/internal/clock"
 	"github.com/tiercache/tiercache/l1"
+	. "github.com/tiercache/tiercache/testkit/harness"
 )
 
-func TestL1(t *testing.T) {
-	RegisterFailHandler(Fail)
-	RunSpecs(t, "l1")
-}
+func TestL1(t *testing.T) { Run(t, "l1") }
 
 type (
 	store = l1.Store[int, int]
@@ -21,7 +20,7 @@ type (
 
 func open[K comparable, T any](limits l1.Limits) *l1.Store[K, T] {
 	GinkgoHelper()
-	s, err := l1.New[K, T](limits)
+	s, err := l1.New[K, T](limits, clock.NewCoarse())
 	Expect(err).NotTo(HaveOccurred())
 	DeferCleanup(s.Close)
 	return s
@@ -35,7 +34,7 @@ func openChecked(limits l1.Limits) *store {
 	return s
 }
 
-func put(s *store, key int, size int64) { s.Put(key, &entry{Item: key}, size, false) }
+func put(s *store, key int, size int64) { s.Put((&entry{Item: key}).Under(key), size, false) }
 
 func putRange(s *store, from, to int) {
 	for key := from; key < to; key++ {

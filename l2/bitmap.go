@@ -50,8 +50,8 @@ func (b *Bitmap) parse(header string) {
 	b.Stamp, b.BuiltAt, b.Keys = Stamp{field(2), field(3)}, Time(field(4)), field(5)
 }
 
-// Announce adds keys to both bitmaps of their caches, in one round trip. It returns the failures, by cache.
-func (s *Store) Announce(ctx context.Context, textsByCache map[string][]string) map[string]error {
+// AddToFilters adds keys to both bitmaps of their caches, in one round trip. It returns the failures, by cache.
+func (s *Store) AddToFilters(ctx context.Context, textsByCache map[string][]string) map[string]error {
 	var calls []*call
 	var caches []string
 	for cache, texts := range textsByCache {
@@ -69,8 +69,8 @@ func (s *Store) Announce(ctx context.Context, textsByCache map[string][]string) 
 	return failures
 }
 
-// AnnounceTo is Announce for only the bitmaps on one of a cluster's masters.
-func (s *Store) AnnounceTo(ctx context.Context, m Master, textsByCache map[string][]string) error {
+// AddTo is AddToFilters for only the bitmaps on one of a cluster's masters.
+func (s *Store) AddTo(ctx context.Context, m Master, textsByCache map[string][]string) error {
 	var calls []*call
 	for cache, texts := range textsByCache {
 		calls = append(calls, s.probes("add", cache, texts)...)
@@ -82,7 +82,7 @@ func (s *Store) bitmapKey(cache string, slot int) string {
 	return s.internalKey(fmt.Sprint("filter:", cache, ":", slot))
 }
 
-// ReachesBitmaps reports whether an Announce for the cache would be sent.
+// ReachesBitmaps reports whether an AddToFilters for the cache would be sent.
 func (s *Store) ReachesBitmaps(cache string) bool {
 	return s.Reaches(s.bitmapKey(cache, 0)) && s.Reaches(s.bitmapKey(cache, 1))
 }

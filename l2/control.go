@@ -12,40 +12,42 @@ import (
 )
 
 // MaxTagRecords is how many tag deletions every instance mirrors. Tagged entries older than that miss,
-// unless their cache has asked for a RetentionScope.
+// unless their cache has asked for a RetentionTarget.
 const MaxTagRecords = 100_000
 
 const recordsPerPage = 2000
 
-// Scope names what a control record voids.
-type Scope string
+// Target names what a control record voids.
+type Target string
 
-// AllTags is the scope of every tagged entry.
-const AllTags Scope = "floor"
+// AllTags is the target of every tagged entry.
+const AllTags Target = "floor"
 
-// CacheScope is the scope of one cache's entries.
-func CacheScope(name string) Scope { return Scope("c:" + name) }
+// CacheTarget is the target of one cache's entries.
+func CacheTarget(name string) Target { return Target("c:" + name) }
 
-// TagScope is the scope of the entries that carry a tag.
-func TagScope(tag string) Scope { return Scope("t:" + tag) }
+// TagTarget is the target of the entries that carry a tag.
+func TagTarget(tag string) Target { return Target("t:" + tag) }
 
-// RetentionScope has Redis keep each deletion of a tag for so long, for TagsDeleted. It voids nothing.
-func RetentionScope(d time.Duration) Scope { return Scope(retentionPrefix + digits(d.Microseconds())) }
+// RetentionTarget has Redis keep each deletion of a tag for so long, for TagsDeleted. It voids nothing.
+func RetentionTarget(d time.Duration) Target {
+	return Target(retentionPrefix + digits(d.Microseconds()))
+}
 
 const retentionPrefix = "c:#tags="
 
-// Retains reports whether s is a RetentionScope.
-func (s Scope) Retains() bool { return strings.HasPrefix(string(s), retentionPrefix) }
+// Retains reports whether s is a RetentionTarget.
+func (s Target) Retains() bool { return strings.HasPrefix(string(s), retentionPrefix) }
 
-// LineageScope has as its counter the first epoch since which the control record has lost nothing. It
+// LineageTarget has as its counter the first epoch since which the control record has lost nothing. It
 // is absent while that is the present one.
-const LineageScope Scope = "c:#lineage"
+const LineageTarget Target = "c:#lineage"
 
-// Tag returns the tag of a TagScope.
-func (s Scope) Tag() (string, bool) { return strings.CutPrefix(string(s), "t:") }
+// Tag returns the tag of a TagTarget.
+func (s Target) Tag() (string, bool) { return strings.CutPrefix(string(s), "t:") }
 
-// Cache returns the name in a CacheScope.
-func (s Scope) Cache() (string, bool) { return strings.CutPrefix(string(s), "c:") }
+// Cache returns the name in a CacheTarget.
+func (s Target) Cache() (string, bool) { return strings.CutPrefix(string(s), "c:") }
 
 // ControlKey is the Redis key of the control record.
 func (s *Store) ControlKey() string { return s.internalKey("control") }
@@ -64,24 +66,24 @@ func (s *Store) Counter(ctx context.Context) (int64, error) {
 // TagsDeleted returns the counter at the last deletion of any of the tags, and that up to which Redis
 // may have forgotten some.
 func (s *Store) TagsDeleted(ctx context.Context, tags []string) (last, forgotten int64, err error) {
-	scopes := make([]any, len(tags))
+	targets := make([]any, len(tags))
 	for i, tag := range tags {
-		scopes[i] = string(TagScope(tag))
+		targets[i] = string(TagTarget(tag))
 	}
-	c := deletedScript.call([]string{s.ControlKey()}, scopes...)
+	c := deletedScript.call([]string{s.ControlKey()}, targets...)
 	if err := s.do(ctx, c); err != nil {
 		return 0, 0, err
 	}
 	return c.reply().int(0), c.reply().int(1), nil
 }
 
-// Void records that the scopes' entries are void. It returns the new stamp, and the counter before.
-func (s *Store) Void(ctx context.Context, known Stamp, message []byte, scopes []Scope) (now Stamp, before int64, err error) {
+// Void records that the targets' entries are void. It returns the new stamp, and the counter before.
+func (s *Store) Void(ctx context.Context, known Stamp, message []byte, targets []Target) (now Stamp, before int64, err error) {
 	args := []any{known.Epoch, known.Counter, MaxTagRecords}
-	for _, scope := range scopes {
-		args = append(args, string(scope))
+	for _, target := range targets {
+		args = append(args, string(target))
 	}
-	c := s.announcing(recordScript, []string{s.ControlKey()}, message, args...)
+	c := s.publishing(recordScript, []string{s.ControlKey()}, message, args...)
 	if err := s.do(ctx, c); err != nil {
 		return Stamp{}, 0, err
 	}
@@ -109,9 +111,9 @@ type Control struct {
 	Loss    *Loss    // if set, the rest is empty
 }
 
-// Voided says that a scope's entries with an older counter are void.
+// Voided says that a target's entries with an older counter are void.
 type Voided struct {
-	Scope   Scope
+	Target  Target
 	Counter int64
 }
 
@@ -137,12 +139,12 @@ func (s *Store) Beat(ctx context.Context, p Pulse) (Control, error) {
 		control.Stamp = Stamp{Epoch: r.int(1), Counter: r.int(2)}
 		for others, i := r.list(3), 0; i < len(others); i += 2 {
 			if name := others.text(i); name != "epoch" && name != "counter" {
-				control.Records = append(control.Records, Voided{Scope(name), -others.int(i + 1)})
+				control.Records = append(control.Records, Voided{Target(name), -others.int(i + 1)})
 			}
 		}
 		tags := r.list(4)
 		for i := 0; i < len(tags); i += 2 {
-			control.Records = append(control.Records, Voided{Scope(tags.text(i)), tags.int(i + 1)})
+			control.Records = append(control.Records, Voided{Target(tags.text(i)), tags.int(i + 1)})
 		}
 		if len(tags) < 2*recordsPerPage {
 			return control, nil

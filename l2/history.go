@@ -88,8 +88,8 @@ func (h *history) appendMarks(args []any, all bool) []any {
 	return args
 }
 
-// announcing builds a call to a script that uses lua/announce.lua, which has the history as KEYS[2].
-func (s *Store) announcing(sc *script, written []string, message []byte, args ...any) *call {
+// publishing builds a call to a script that uses lua/announce.lua, which has the history as KEYS[2].
+func (s *Store) publishing(sc *script, written []string, message []byte, args ...any) *call {
 	keys, more, lane, known := []string{written[0]}, written[1:], 0, int64(0)
 	if h := s.history; h != nil {
 		keys, lane, known = append(keys, h.key), h.own, h.known[h.own].Load()
@@ -99,9 +99,9 @@ func (s *Store) announcing(sc *script, written []string, message []byte, args ..
 	return c
 }
 
-// announced notes such a call's success. The write is made known before its count, so that whoever
+// published notes such a call's success. The write is made known before its count, so that whoever
 // finds the count missing from Redis can look the write up.
-func (t *transport) announced(c *call) {
+func (t *transport) published(c *call) {
 	r := c.reply()
 	if (c.script == lockScript && r.int(2) > 0) || (c.script == recordScript && r.int(1) == 0) ||
 		(c.script == putScript && PutOutcome(r.int(1)) != Stored) {

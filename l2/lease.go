@@ -18,39 +18,39 @@ type Lease struct {
 	lag   time.Duration
 }
 
-// Claim asks for the lease on a key.
-type Claim struct {
+// LeaseRequest asks for the lease on a key.
+type LeaseRequest struct {
 	Key      string
 	Seen     Entry  // what the caller read and cannot use
 	QueuedOn Token  // the lock that it last waited for
 	Wake     []byte // published if a writer waits for this reader
 }
 
-// Terms are what the claims of one Acquire have in common.
+// Terms are what the requests of one AcquireEach have in common.
 type Terms struct {
 	Stamp      Stamp
 	Cleared    int64 // the counter of the cache's last Clear; older leases are taken over
 	Background bool  // the caller has something to serve meanwhile
 }
 
-// Verdict is the answer to a Claim.
-type Verdict int
+// Status is the answer to a LeaseRequest.
+type Status int
 
-// The verdicts, as lua/acquire.lua numbers them.
+// The statuses, as lua/acquire.lua numbers them.
 const (
-	Granted Verdict = iota // load, then Settle
-	Changed                // there is a new entry to look at
-	Busy                   // another load holds the lease
-	Locked                 // a writer holds the lock
-	Resting                // a refresh failed within the last second
+	Granted Status = iota // load, then release it
+	Changed               // there is a new entry to look at
+	Busy                  // another load holds the lease
+	Locked                // a writer holds the lock
+	Resting               // a refresh failed within the last second
 )
 
-// Grant is a Verdict and what goes with it.
-type Grant struct {
-	Err         error // there is no verdict
-	Verdict     Verdict
+// LeaseReply is a Status and what goes with it.
+type LeaseReply struct {
+	Err         error // there is no status
+	Status      Status
 	Lease       Lease         // Granted
-	Intact      bool          // Granted: the record that the Claim had seen is still there
+	Intact      bool          // Granted: the record that the request had seen is still there
 	ReadersTurn bool          // Granted: a writer waits for this load
 	Entry       Entry         // Changed
 	Behind      bool          // Changed, but see ErrBehind
@@ -58,43 +58,43 @@ type Grant struct {
 	Left        time.Duration // Granted: until the lag deadline. Otherwise: of the holder's term
 }
 
-// AcquireEach answers each claim. They may fail one by one, as they do when a master is down.
-func (s *Store) AcquireEach(ctx context.Context, terms Terms, claims []Claim) []Grant {
+// AcquireEach answers each request. They may fail one by one, as they do when a master is down.
+func (s *Store) AcquireEach(ctx context.Context, terms Terms, requests []LeaseRequest) []LeaseReply {
 	token, epoch, counter := NewToken(), digits(terms.Stamp.Epoch), digits(terms.Stamp.Counter)
-	calls := make([]*call, len(claims))
-	for i, c := range claims {
+	calls := make([]*call, len(requests))
+	for i, c := range requests {
 		calls[i] = acquireScript.call([]string{c.Key}, s.channel, c.Wake, string(token), c.Seen.head(), string(c.QueuedOn),
 			epoch, counter, terms.Cleared, terms.Background)
 		calls[i].verified = true
 	}
 	_ = s.do(ctx, calls...) // each has its own failure
-	grants := make([]Grant, len(claims))
+	replies := make([]LeaseReply, len(requests))
 	for i, c := range calls {
-		if grants[i].Err = c.failure; c.failure != nil {
+		if replies[i].Err = c.failure; c.failure != nil {
 			continue
 		}
 		r := c.reply()
-		g := Grant{Verdict: Verdict(r.int(0)), Left: micros(r.int(2))}
-		switch g.Verdict {
+		g := LeaseReply{Status: Status(r.int(0)), Left: micros(r.int(2))}
+		switch g.Status {
 		case Granted:
-			g.Lease = Lease{Key: claims[i].Key, Token: token, since: r.int(1)}
+			g.Lease = Lease{Key: requests[i].Key, Token: token, since: r.int(1)}
 			g.Intact, g.ReadersTurn = r.int(4) == 1, r.int(5) == 1
 		case Changed:
 			if g.Entry = parseEntry(r.text(3)); c.trip.behind != nil {
 				g.Entry, g.Behind = Entry{}, true
 			} else if r.text(3) == "" {
-				g.Entry, g.Err = s.readLarge(ctx, claims[i].Key)
+				g.Entry, g.Err = s.readLarge(ctx, requests[i].Key)
 			}
 		case Locked:
 			g.Lock = Token(r.text(3))
 		}
-		grants[i] = g
+		replies[i] = g
 	}
-	return grants
+	return replies
 }
 
-// Keep renews the leases until stop is called. One that is lost shows when it is settled.
-func (s *Store) Keep(leases ...Lease) (stop func()) {
+// KeepAlive renews the leases until stop is called. One that is lost shows when it is released.
+func (s *Store) KeepAlive(leases ...Lease) (stop func()) {
 	return Renewing(func(ctx context.Context) {
 		_, _ = s.Renew(ctx, leases...) // the next tick tries again
 	})
@@ -140,31 +140,31 @@ type Action string
 
 // The actions.
 const (
-	Fill    Action = "fill"
-	Release Action = "release" // keep the old record
-	Rest    Action = "rest"    // keep it, and hold off background refreshes for a second
-	Drop    Action = "drop"
+	Fill Action = "fill"
+	Keep Action = "keep" // keep the old record
+	Rest Action = "rest" // keep it, and hold off background refreshes for a second
+	Drop Action = "drop"
 )
 
-// Settlement ends a lease.
-type Settlement struct {
+// Release ends a lease.
+type Release struct {
 	Lease  Lease
 	Action Action
 	Record Record // Fill
 	Wake   []byte // published if anyone waits
 
 	Beside   *Record // Fill: a record of another shape, to be kept
-	Checksum uint32  // set by SettleEach: that of the entry that was sent, if it is Large
+	Checksum uint32  // set by ReleaseEach: that of the entry that was sent, if it is Large
 }
 
-// SettleEach reports for each lease whether it was still held. If not, nothing was changed.
-func (s *Store) SettleEach(ctx context.Context, settlements []Settlement) []Result {
-	if slow := slowToSend(settlements); len(slow) > 0 {
-		defer s.Keep(slow...)()
+// ReleaseEach reports for each lease whether it was still held. If not, nothing was changed.
+func (s *Store) ReleaseEach(ctx context.Context, releases []Release) []Result {
+	if slow := slowToSend(releases); len(slow) > 0 {
+		defer s.KeepAlive(slow...)()
 	}
-	calls := make([]*call, len(settlements))
-	for i := range settlements {
-		st := &settlements[i]
+	calls := make([]*call, len(releases))
+	for i := range releases {
+		st := &releases[i]
 		var record []byte
 		stored := st.Record
 		if st.Action == Fill {
@@ -175,7 +175,7 @@ func (s *Store) SettleEach(ctx context.Context, settlements []Settlement) []Resu
 				st.Checksum = binary.BigEndian.Uint32(record)
 			}
 		}
-		calls[i] = settleScript.call([]string{st.Lease.Key}, s.channel, st.Wake, string(st.Lease.Token), digits(st.Lease.since),
+		calls[i] = releaseScript.call([]string{st.Lease.Key}, s.channel, st.Wake, string(st.Lease.Token), digits(st.Lease.since),
 			string(st.Action), record, int64(stored.ExpiresAt/1000*1000))
 		calls[i].size = len(record)
 	}
@@ -189,10 +189,10 @@ func (s *Store) SettleEach(ctx context.Context, settlements []Settlement) []Resu
 
 // slowToSend returns the leases that could lapse while their values are on the way. Renewals of the
 // others would only queue behind their own fills.
-func slowToSend(settlements []Settlement) (leases []Lease) {
-	for i := range settlements {
-		if settlements[i].Record.Size() >= LargeSize {
-			leases = append(leases, settlements[i].Lease)
+func slowToSend(releases []Release) (leases []Lease) {
+	for i := range releases {
+		if releases[i].Record.Size() >= LargeSize {
+			leases = append(leases, releases[i].Lease)
 		}
 	}
 	return leases

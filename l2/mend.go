@@ -62,15 +62,15 @@ func (s *Store) RaiseHistory(ctx context.Context, lanes map[int]Shortfall) error
 	return s.express(ctx, s.deleting([]string{s.internalKey("nothing")}, s.notice(""), 0))
 }
 
-// RestoredScope is voided whenever the control record has been restored from a mirror. Whoever knows
-// of a record that it lacks must then void that scope again. No cache can have its name.
-const RestoredScope Scope = "c:#restored"
+// RestoredTarget is voided whenever the control record has been restored from a mirror. Whoever knows
+// of a record that it lacks must then void that target again. No cache can have its name.
+const RestoredTarget Target = "c:#restored"
 
 // RestoreControl raises the control record to a mirror of it, in one step.
 func (s *Store) RestoreControl(ctx context.Context, known Stamp, records []Voided) error {
-	args := []any{known.Epoch, known.Counter, string(RestoredScope)}
+	args := []any{known.Epoch, known.Counter, string(RestoredTarget)}
 	for _, r := range records {
-		args = append(args, string(r.Scope), r.Counter)
+		args = append(args, string(r.Target), r.Counter)
 	}
 	_, err := s.mend(ctx, "restore", args...)
 	return err

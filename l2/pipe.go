@@ -186,7 +186,7 @@ func (p *pipe) note(t *trip, err error) error {
 	p.answered.Store(int64(clock.Now()))
 	for _, c := range t.calls {
 		if c.message != nil && c.Err() == nil {
-			p.announced(c)
+			p.published(c)
 		}
 	}
 	return nil

@@ -10,8 +10,9 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/tiercache/tiercache/internal/clock"
-	"github.com/tiercache/tiercache/internal/testenv"
 	"github.com/tiercache/tiercache/invalidation"
+	. "github.com/tiercache/tiercache/testkit/harness"
+	"github.com/tiercache/tiercache/testkit/testenv"
 )
 
 var _ = ginkgo.Describe("A value that cannot be loaded again", func() {
@@ -25,16 +26,16 @@ var _ = ginkgo.Describe("A value that cannot be loaded again", func() {
 	)
 	// ahead has the store believe that Redis's clock is so far ahead of what it is.
 	ahead := func(d time.Duration) {
-		offsetNow := must(rdb.Time(ctx).Result()).Add(d).UnixMicro() - int64(clock.Now())/1000
+		offsetNow := Must(rdb.Time(ctx).Result()).Add(d).UnixMicro() - int64(clock.Now())/1000
 		store.Clock.bounds.Store(&offset{offsetNow, offsetNow})
 	}
 	record := func(payload string, age time.Duration) *Record {
-		return &Record{LoadedAt: Time(must(rdb.Time(ctx).Result()).Add(-age).UnixMicro()), Stamp: stamp, Payload: []byte(payload)}
+		return &Record{LoadedAt: Time(Must(rdb.Time(ctx).Result()).Add(-age).UnixMicro()), Stamp: stamp, Payload: []byte(payload)}
 	}
 	put := func(r *Record) PutOutcome {
 		ginkgo.GinkgoHelper()
 		outcome, _, err := store.Put(ctx, ann, r)
-		return must(outcome, err)
+		return Must(outcome, err)
 	}
 	value := func() string {
 		r, _ := parseEntry(rdb.Get(ctx, key).Val()).Record()
@@ -45,15 +46,15 @@ var _ = ginkgo.Describe("A value that cannot be loaded again", func() {
 		change := ann
 		change.Spare = spare
 		result := store.InvalidateEach(ctx, []Change{change})[0]
-		return must(result.Spared, result.Err)
+		return Must(result.Spared, result.Err)
 	}
 
 	var old *Record
 	ginkgo.BeforeEach(func() {
-		server := must(testenv.StartRedis())
+		server := Must(testenv.StartRedis())
 		ginkgo.DeferCleanup(server.Stop)
 		rdb = server.Client
-		store = must(New(Config{
+		store = Must(New(Config{
 			Redis: rdb, Prefix: "app", Timeout: time.Minute, Self: 7, Failed: func(string) {},
 			Published: func(m *invalidation.Message) { published = append(published, *m) },
 		}))
@@ -65,10 +66,10 @@ var _ = ginkgo.Describe("A value that cannot be loaded again", func() {
 	})
 
 	ginkgo.It("is put in place of the old one, and of a load that is under way", func() {
-		lease := store.AcquireEach(ctx, Terms{}, []Claim{{Key: key, Seen: must(store.Read(key).Entry())}})[0].Lease
+		lease := store.AcquireEach(ctx, Terms{}, []LeaseRequest{{Key: key, Seen: Must(store.Read(key).Entry())}})[0].Lease
 		Expect(lease.Token).NotTo(BeEmpty())
 		Expect(put(record("new", 0))).To(Equal(Stored))
-		Expect(store.SettleEach(ctx, []Settlement{{Lease: lease, Action: Fill, Record: *old}})).To(Equal([]Result{{Held: false}}))
+		Expect(store.ReleaseEach(ctx, []Release{{Lease: lease, Action: Fill, Record: *old}})).To(Equal([]Result{{Held: false}}))
 		Expect(value()).To(Equal("new"))
 		Expect(published).To(HaveLen(1))
 	})
@@ -77,7 +78,7 @@ var _ = ginkgo.Describe("A value that cannot be loaded again", func() {
 		func(obstacle func(), want PutOutcome) {
 			obstacle()
 			published = nil
-			before, history := must(rdb.Get(ctx, key).Result()), must(rdb.HGetAll(ctx, "app:#history").Result())
+			before, history := Must(rdb.Get(ctx, key).Result()), Must(rdb.HGetAll(ctx, "app:#history").Result())
 			Expect(put(record("new", 0))).To(Equal(want))
 			Expect(rdb.Get(ctx, key).Result()).To(Equal(before))
 			Expect(rdb.HGetAll(ctx, "app:#history").Result()).To(Equal(history))
@@ -90,7 +91,7 @@ var _ = ginkgo.Describe("A value that cannot be loaded again", func() {
 		}, KeyLocked),
 		ginkgo.Entry("past its deadline", func() { ahead(-time.Hour) }, TooLate),
 		ginkgo.Entry("after a value that was stored since it was sent", func() { ahead(-90 * time.Second) }, Superseded),
-		ginkgo.Entry("on a full server", func() { must(rdb.ConfigSet(ctx, "maxmemory", "1").Result()) }, NoRoom),
+		ginkgo.Entry("on a full server", func() { Must(rdb.ConfigSet(ctx, "maxmemory", "1").Result()) }, NoRoom),
 	)
 
 	ginkgo.It("is known not to have been sent while Redis counts as away", func() {
@@ -121,7 +122,7 @@ var _ = ginkgo.Describe("A value that cannot be loaded again", func() {
 	ginkgo.It("has its writes published with their Spare after the count, in lasting bytes", func() {
 		subscription := rdb.Subscribe(ctx, store.Channel())
 		ginkgo.DeferCleanup(subscription.Close)
-		must(subscription.Receive(ctx))
+		Must(subscription.Receive(ctx))
 		store.Clock.bounds.Store(&offset{1_700_000_000_000_000, 1_700_000_000_000_000})
 		spare := Spare{Since: 42_000, Checksum: 0xffffffff}
 		invalidate(spare)
@@ -129,7 +130,7 @@ var _ = ginkgo.Describe("A value that cannot be loaded again", func() {
 		// version, kind, origin, request, cache, keys; count, time, checksum
 		golden := unhex("01 4b 0000000000000007 0000000000000000 06 77616c6c6574 01 03 616e6e") + "0000000000000002" + "1700000000000042" + "0000004294967295"
 		Expect(subscription.ReceiveMessage(ctx)).To(HaveField("Payload", golden))
-		heard := must(invalidation.Decode(golden))
+		heard := Must(invalidation.Decode(golden))
 		Expect(published).To(Equal([]invalidation.Message{heard}))
 		Expect(store.SpareOf(&heard)).To(Equal(spare))
 		Expect(store.SpareOf(&invalidation.Message{Numbers: []int64{2}})).To(BeZero())

@@ -9,7 +9,7 @@ import (
 // RosterLease is how long an instance may serve strong entries after it sent a renewal.
 const RosterLease = 2 * time.Second
 
-// rosterMargin keeps a place in Redis a little longer than its owner counts on it, for clock drift.
+// rosterMargin keeps a membership in Redis a little longer than its owner counts on it, for clock drift.
 const rosterMargin = 10 * time.Millisecond
 
 func (s *Store) roster(op string, args ...any) *call {
@@ -17,7 +17,7 @@ func (s *Store) roster(op string, args ...any) *call {
 	return rosterScript.call([]string{s.internalKey("roster")}, append([]any{op, lease, hex(s.cfg.Self)}, args...)...)
 }
 
-// Enrol takes or renews this instance's place in the roster, and reports whether it still had one.
+// Enrol takes or renews this instance's membership in the roster, and reports whether it still had one.
 func (s *Store) Enrol(ctx context.Context) (kept bool, err error) {
 	c := s.roster("renew")
 	if err := s.express(ctx, c); err != nil {
@@ -26,7 +26,7 @@ func (s *Store) Enrol(ctx context.Context) (kept bool, err error) {
 	return c.reply().int(0) == 0, nil
 }
 
-// Resign gives the place up.
+// Resign gives the membership up.
 func (s *Store) Resign(ctx context.Context) error { return s.do(ctx, s.roster("leave")) }
 
 // Roster lists who must acknowledge a write.
@@ -35,11 +35,11 @@ type Roster struct {
 	Young  time.Duration // for this long, there may be members that Redis has lost
 }
 
-// Summon reads the roster and publishes messages to it. Unless required, a missing roster is empty.
-func (s *Store) Summon(ctx context.Context, messages [][]byte, required bool) (Roster, error) {
-	op := "summon-if-any"
+// RequestAcks reads the roster and publishes messages to it. Unless required, a missing roster is empty.
+func (s *Store) RequestAcks(ctx context.Context, messages [][]byte, required bool) (Roster, error) {
+	op := "ask-if-any"
 	if required {
-		op = "summon"
+		op = "ask"
 	}
 	c := s.roster(op, s.channel)
 	for _, message := range messages {

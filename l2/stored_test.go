@@ -12,14 +12,9 @@ import (
 
 	"github.com/tiercache/tiercache/internal/bloom"
 	"github.com/tiercache/tiercache/internal/clock"
-	"github.com/tiercache/tiercache/internal/testenv"
+	. "github.com/tiercache/tiercache/testkit/harness"
+	"github.com/tiercache/tiercache/testkit/testenv"
 )
-
-func must[T any](value T, err error) T {
-	ginkgo.GinkgoHelper()
-	Expect(err).NotTo(HaveOccurred())
-	return value
-}
 
 var _ = ginkgo.Describe("In a real Redis", func() {
 	const key = "app:wallet:ann"
@@ -29,24 +24,24 @@ var _ = ginkgo.Describe("In a real Redis", func() {
 		store *Store
 	)
 	ginkgo.BeforeEach(func() {
-		server := must(testenv.StartRedis())
+		server := Must(testenv.StartRedis())
 		ginkgo.DeferCleanup(server.Stop)
 		rdb = server.Client
-		store = must(New(Config{Redis: rdb, Prefix: "app", Timeout: time.Minute, Self: 7, Failed: func(string) {}}))
+		store = Must(New(Config{Redis: rdb, Prefix: "app", Timeout: time.Minute, Self: 7, Failed: func(string) {}}))
 		ginkgo.DeferCleanup(func() { store.Close(ctx) })
 	})
-	put := func(key, value string) { must(rdb.Set(ctx, key, value, 0).Result()) }
-	stored := func(key string) string { return must(rdb.Get(ctx, key).Result()) }
-	now := func() int64 { return must(rdb.Time(ctx).Result()).UnixMicro() }
-	read := func() Entry { return must(store.Read(key).Entry()) }
-	acquire := func(seen Entry, terms Terms) Grant {
+	put := func(key, value string) { Must(rdb.Set(ctx, key, value, 0).Result()) }
+	stored := func(key string) string { return Must(rdb.Get(ctx, key).Result()) }
+	now := func() int64 { return Must(rdb.Time(ctx).Result()).UnixMicro() }
+	read := func() Entry { return Must(store.Read(key).Entry()) }
+	acquire := func(seen Entry, terms Terms) LeaseReply {
 		ginkgo.GinkgoHelper()
-		grant := store.AcquireEach(ctx, terms, []Claim{{Key: key, Seen: seen}})[0]
-		return must(grant, grant.Err)
+		grant := store.AcquireEach(ctx, terms, []LeaseRequest{{Key: key, Seen: seen}})[0]
+		return Must(grant, grant.Err)
 	}
 	settle := func(lease Lease, action Action, record Record) {
 		ginkgo.GinkgoHelper()
-		Expect(store.SettleEach(ctx, []Settlement{{Lease: lease, Action: action, Record: record}})).To(Equal([]Result{{Held: true}}))
+		Expect(store.ReleaseEach(ctx, []Release{{Lease: lease, Action: action, Record: record}})).To(Equal([]Result{{Held: true}}))
 	}
 
 	for name, golden := range goldenNames {
@@ -55,7 +50,7 @@ var _ = ginkgo.Describe("In a real Redis", func() {
 			isGolden := func() {
 				ginkgo.GinkgoHelper()
 				Expect(stored(key)).To(Equal("\xf1=" + record))
-				end := must(rdb.Do(ctx, "pexpiretime", key).Int64())
+				end := Must(rdb.Do(ctx, "pexpiretime", key).Int64())
 				if want.ExpiresAt == 0 {
 					Expect(end).To(BeEquivalentTo(-1))
 				} else {
@@ -66,7 +61,7 @@ var _ = ginkgo.Describe("In a real Redis", func() {
 			ginkgo.It("is what a fill and a Set leave", func() {
 				settle(acquire(Entry{}, Terms{}).Lease, Fill, want)
 				isGolden()
-				must(rdb.Del(ctx, key).Result())
+				Must(rdb.Del(ctx, key).Result())
 				Expect(store.Set(ctx, Change{Cache: "wallet", Text: "ann"}, &want, clock.Now().Add(200*365*24*time.Hour))).To(BeTrue())
 				isGolden()
 			})
@@ -116,19 +111,19 @@ var _ = ginkgo.Describe("In a real Redis", func() {
 		}
 
 		ginkgo.It("is written as it always was", func() {
-			must(rdb.ZAdd(ctx, "app:#control", redis.Z{Member: "epoch", Score: -epoch}, redis.Z{Member: "counter", Score: -(epoch + 9)}).Result())
-			_, _, err := store.Void(ctx, Stamp{}, nil, []Scope{AllTags, CacheScope("wallet"), TagScope("guild:7")})
+			Must(rdb.ZAdd(ctx, "app:#control", redis.Z{Member: "epoch", Score: -epoch}, redis.Z{Member: "counter", Score: -(epoch + 9)}).Result())
+			_, _, err := store.Void(ctx, Stamp{}, nil, []Target{AllTags, CacheTarget("wallet"), TagTarget("guild:7")})
 			Expect(err).NotTo(HaveOccurred())
 			Expect(rdb.ZRangeWithScores(ctx, "app:#control", 0, -1).Result()).To(Equal(golden))
 			Expect(rdb.HGetAll(ctx, "app:#history").Result()).To(Equal(map[string]string{"7": "1"}))
 		})
 
 		ginkgo.It("is read to the last digit", func() {
-			must(rdb.ZAdd(ctx, "app:#control", golden...).Result())
-			control := must(store.Beat(ctx, Pulse{}))
+			Must(rdb.ZAdd(ctx, "app:#control", golden...).Result())
+			control := Must(store.Beat(ctx, Pulse{}))
 			Expect(control.Stamp).To(Equal(Stamp{epoch, epoch + 12}))
 			Expect(control.Records).To(ConsistOf(
-				Voided{AllTags, epoch + 10}, Voided{CacheScope("wallet"), epoch + 11}, Voided{TagScope("guild:7"), epoch + 12}))
+				Voided{AllTags, epoch + 10}, Voided{CacheTarget("wallet"), epoch + 11}, Voided{TagTarget("guild:7"), epoch + 12}))
 		})
 	})
 
@@ -147,17 +142,17 @@ var _ = ginkgo.Describe("In a real Redis", func() {
 			return state + string(token) + "0000000000001025" + "0000000000000004" + "1700000000000000" + "1700000000000042" +
 				fmt.Sprintf("%016d", builtAt) + "0000000000000001" + "               "
 		}
-		probe := func(texts ...string) *Bitmap { return &new(must(store.Probe(ctx, "wallet", texts)))[0] }
+		probe := func(texts ...string) *Bitmap { return &new(Must(store.Probe(ctx, "wallet", texts)))[0] }
 
 		ginkgo.It("has the same bytes whether a key was announced or scanned", func() {
-			announced := must(store.StartBuild(ctx, probe(), shape, stamp))
-			Expect(store.Announce(ctx, map[string][]string{"wallet": {"ann"}})["wallet"]).To(Succeed())
+			announced := Must(store.StartBuild(ctx, probe(), shape, stamp))
+			Expect(store.AddToFilters(ctx, map[string][]string{"wallet": {"ann"}})["wallet"]).To(Succeed())
 			Expect(stored(bitmapKey)).To(Equal(header("B", announced.token, 0) + bitsOfAnn))
 			announced.Abandon(ctx)
 
 			filter, began := bloom.New(shape), now()
 			filter.Add("ann")
-			scanned := must(store.StartBuild(ctx, probe(), shape, stamp))
+			scanned := Must(store.StartBuild(ctx, probe(), shape, stamp))
 			Expect(scanned.Finish(ctx, filter.Bits, filter.Keys, time.Hour)).To(Succeed())
 			builtAt := probe().BuiltAt
 			Expect(builtAt).To(And(BeNumerically(">=", began), BeNumerically("<=", now())))

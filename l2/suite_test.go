@@ -3,11 +3,9 @@ package l2
 import (
 	"testing"
 
-	"github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
+
+	. "github.com/tiercache/tiercache/testkit/harness"
 )
 
-func TestL2(t *testing.T) {
-	RegisterFailHandler(ginkgo.Fail)
-	ginkgo.RunSpecs(t, "L2")
-}
+func TestL2(t *testing.T) { Run(t, "L2") }

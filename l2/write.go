@@ -21,7 +21,7 @@ type Result struct {
 	Err    error
 	Lock   Lease         // LockEach: granted, unless Busy
 	Busy   time.Duration // LockEach: for how long another may keep the key
-	Held   bool          // InvalidateEach, SettleEach: the lock or lease had been held throughout
+	Held   bool          // InvalidateEach, ReleaseEach: the lock or lease had been held throughout
 	Spared bool          // InvalidateEach: the record was left, by Change.Spare
 }
 
@@ -32,7 +32,7 @@ func (s *Store) notice(cache string, texts ...string) []byte {
 // writing builds a call to a script that has the change's lag, token and spare as ARGV[5..7].
 func (s *Store) writing(sc *script, change Change, args ...any) *call {
 	spare := s.numbers(change.Spare)
-	c := s.announcing(sc, []string{s.Key(change.Cache, change.Text)}, s.notice(change.Cache, change.Text),
+	c := s.publishing(sc, []string{s.Key(change.Cache, change.Text)}, s.notice(change.Cache, change.Text),
 		append([]any{change.Lag.Microseconds(), string(change.Lock.Token), trailer(spare)}, args...)...)
 	c.trailer = spare
 	return c
@@ -44,7 +44,7 @@ func (s *Store) invalidation(change Change) *call {
 
 // deleting builds a call that deletes keys, and publishes one message for all.
 func (s *Store) deleting(keys []string, message []byte, lag time.Duration) *call {
-	return s.announcing(invalidateScript, keys, message, lag.Microseconds(), "", "", "", 0, 0)
+	return s.publishing(invalidateScript, keys, message, lag.Microseconds(), "", "", "", 0, 0)
 }
 
 // InvalidateEach removes each key's record and lease, and releases the change's lock. It leaves other

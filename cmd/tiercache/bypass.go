@@ -97,7 +97,7 @@ func (c *connection) bypasses(ctx context.Context) (map[string]millis, error) {
 	}
 	left := map[string]millis{}
 	for _, record := range slices.Sorted(slices.Values(records)) { // a cache's latest sorts last
-		if cache, end, ok := validity.ParseBypass(l2.Scope(record)); ok {
+		if cache, end, ok := validity.ParseBypass(l2.Target(record)); ok {
 			left[cache] = between(l2.Time(now.UnixMicro()), end)
 		}
 	}

@@ -8,7 +8,8 @@ import (
 	. "github.com/onsi/gomega"
 	"github.com/onsi/gomega/gbytes"
 
-	"github.com/tiercache/tiercache/internal/testenv"
+	. "github.com/tiercache/tiercache/testkit/harness"
+	"github.com/tiercache/tiercache/testkit/testenv"
 )
 
 var _ = Describe("bypass", func() {
@@ -78,7 +79,7 @@ var _ = Describe("bypass", func() {
 		})
 
 		DescribeTable("changes nothing when given", func(args, phrase string) {
-			must(w.players().Get(ctx, 7))
+			Must(w.players().Get(ctx, 7))
 			Expect(w.run(strings.Fields("bypass " + args)...)).To(failsWith(exitUsage, phrase))
 			Expect(w.inspect(0).State).To(Equal("fresh"))
 		},

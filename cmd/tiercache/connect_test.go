@@ -18,7 +18,8 @@ import (
 	. "github.com/onsi/gomega"
 	"github.com/redis/go-redis/v9"
 
-	"github.com/tiercache/tiercache/internal/testenv"
+	. "github.com/tiercache/tiercache/testkit/harness"
+	"github.com/tiercache/tiercache/testkit/testenv"
 )
 
 // selfSigned writes one PEM file that serves as authority, certificate and key for the loopback address.
@@ -30,15 +31,15 @@ func selfSigned() string {
 		IsCA: true, BasicConstraintsValid: true, IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)},
 	}
 	template.Subject.CommonName = "spec"
-	data := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: must(x509.CreateCertificate(rand.Reader, template, template, public, private))})
-	data = append(data, pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: must(x509.MarshalPKCS8PrivateKey(private))})...)
+	data := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: Must(x509.CreateCertificate(rand.Reader, template, template, public, private))})
+	data = append(data, pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: Must(x509.MarshalPKCS8PrivateKey(private))})...)
 	file := filepath.Join(GinkgoT().TempDir(), "spec.pem")
 	Expect(os.WriteFile(file, data, 0o600)).To(Succeed())
 	return file
 }
 
 func freePort() string {
-	listener := must(net.Listen("tcp", "127.0.0.1:0"))
+	listener := Must(net.Listen("tcp", "127.0.0.1:0"))
 	defer func() { _ = listener.Close() }()
 	return strconv.Itoa(listener.Addr().(*net.TCPAddr).Port)
 }
@@ -46,7 +47,7 @@ func freePort() string {
 // startTLS starts a server that also listens for TLS, and asks there for a client certificate.
 func startTLS(file string, args ...string) (server *testenv.Server, port string) {
 	port = freePort()
-	server = must(testenv.StartRedis(append(args, "--tls-port", port, "--tls-cert-file", file, "--tls-key-file", file, "--tls-ca-cert-file", file)...))
+	server = Must(testenv.StartRedis(append(args, "--tls-port", port, "--tls-cert-file", file, "--tls-key-file", file, "--tls-ca-cert-file", file)...))
 	DeferCleanup(server.Stop)
 	return server, port
 }
@@ -152,8 +153,8 @@ var _ = Describe("connecting", func() {
 	DescribeTable("speaks TLS, with a private authority and a client certificate", func(kind testenv.Kind) {
 		file := selfSigned()
 		w := &world{prefix: "tier"}
-		options := &redis.UniversalOptions{TLSConfig: &tls.Config{RootCAs: x509.NewCertPool(), Certificates: []tls.Certificate{must(tls.LoadX509KeyPair(file, file))}}}
-		options.TLSConfig.RootCAs.AppendCertsFromPEM(must(os.ReadFile(file)))
+		options := &redis.UniversalOptions{TLSConfig: &tls.Config{RootCAs: x509.NewCertPool(), Certificates: []tls.Certificate{Must(tls.LoadX509KeyPair(file, file))}}}
+		options.TLSConfig.RootCAs.AppendCertsFromPEM(Must(os.ReadFile(file)))
 		var port, query string
 		switch kind {
 		case testenv.Standalone:
@@ -173,7 +174,7 @@ var _ = Describe("connecting", func() {
 		client := redis.NewUniversalClient(options)
 		DeferCleanup(client.Close)
 		players := cacheOf[int64](w, w.open(client), "player")
-		must(players.Get(ctx, 7))
+		Must(players.Get(ctx, 7))
 		w.gold.Store(50)
 
 		Expect(w.run("delete", "player", "7", "--cert", file)).To(failsWith(exitUnavailable, "--cacert"))

@@ -12,8 +12,9 @@ import (
 	. "github.com/onsi/gomega"
 	"github.com/redis/go-redis/v9"
 
-	"github.com/tiercache/tiercache/internal/testenv"
 	"github.com/tiercache/tiercache/l2"
+	. "github.com/tiercache/tiercache/testkit/harness"
+	"github.com/tiercache/tiercache/testkit/testenv"
 	"github.com/tiercache/tiercache/tier"
 )
 
@@ -32,7 +33,7 @@ func (w *world) doctor(code int, args ...string) map[string]verdict {
 // documented returns the words of a page of the manual that the pattern's group matches.
 func documented(page, pattern string) []string {
 	GinkgoHelper()
-	found := regexp.MustCompile(pattern).FindSubmatch(must(os.ReadFile("../../docs/" + page)))
+	found := regexp.MustCompile(pattern).FindSubmatch(Must(os.ReadFile("../../docs/" + page)))
 	Expect(found).NotTo(BeNil(), "%s has nothing like %s", page, pattern)
 	return strings.Fields(strings.ReplaceAll(string(found[1]), `\|`, "|"))
 }
@@ -83,11 +84,11 @@ var _ = Describe("doctor", func() {
 			Eventually(players.Stats).Should(HaveField("FilterReady", true))
 			Expect(players.Update(ctx, 7, func(context.Context) error { return nil })).To(Succeed())
 			Expect(server.DeleteTags(ctx, "all")).To(Succeed())
-			must(players.Get(ctx, 7))
+			Must(players.Get(ctx, 7))
 			Expect(w.inspect(0).State).To(Equal("fresh"))
 			Expect(w.doctor(0)).To(says("permissions", "ok", ""))
 			for _, master := range w.redis.Masters() {
-				for _, refusal := range must(master.Client.ACLLog(ctx, 128).Result()) {
+				for _, refusal := range Must(master.Client.ACLLog(ctx, 128).Result()) {
 					if refusal.Username == w.prefix {
 						Expect(refusal.Context).NotTo(Equal("lua"), refusal.Object)
 					}
@@ -100,7 +101,7 @@ var _ = Describe("doctor", func() {
 		It("passes the manual's ACL, under which every command works", func() {
 			w.asUser(w.manualRules()...)
 			server := w.instance(func(o *redis.UniversalOptions) { o.Username, o.Password = w.prefix, "pw" })
-			must(cacheOf[int64](w, server.Client, "player", func(c *playerConfig) { c.Strong = true }).Get(ctx, 7))
+			Must(cacheOf[int64](w, server.Client, "player", func(c *playerConfig) { c.Strong = true }).Get(ctx, 7))
 			Expect(w.doctor(0)).To(And(says("permissions", "ok", ""), says("caches", "ok", "player"), Not(says("round trip", "unchecked", ""))))
 			w.watch("player")
 			for _, command := range []string{"caches", "inspect player 7", "delete player 7", "delete --tag all", "clear player", "bypass player --for 1m", "bypass player --off"} {
@@ -123,10 +124,10 @@ var _ = Describe("doctor", func() {
 		})
 
 		It("knows every command in the library's scripts", func() {
-			store := must(l2.New(l2.Config{Redis: w.redis.Client}))
+			store := Must(l2.New(l2.Config{Redis: w.redis.Client}))
 			var used []string
-			for _, file := range must(filepath.Glob("../../l2/lua/*.lua")) {
-				for _, call := range regexp.MustCompile(`redis\.p?call\('(\w+)'`).FindAllStringSubmatch(string(must(os.ReadFile(file))), -1) {
+			for _, file := range Must(filepath.Glob("../../l2/lua/*.lua")) {
+				for _, call := range regexp.MustCompile(`redis\.p?call\('(\w+)'`).FindAllStringSubmatch(string(Must(os.ReadFile(file))), -1) {
 					used = append(used, strings.ToLower(call[1]))
 				}
 			}

@@ -57,7 +57,7 @@ func (a *app) inspect(ctx context.Context, c *connection, args []string) error {
 	}
 	cache, store := c.node.NewCache(spec), c.node.Remote.Store
 	key := store.Key(spec.Name, text)
-	if err := c.node.Remote.AwaitVerdict(ctx, key); err != nil { // a Cluster's master is not believed before its first check
+	if err := c.node.Remote.AwaitCheck(ctx, key); err != nil { // a Cluster's master is not believed before its first check
 		return unavailable(err)
 	}
 	entry, err := store.Read(key).Entry()

@@ -11,8 +11,9 @@ import (
 
 	"github.com/tiercache/tiercache/codec"
 	"github.com/tiercache/tiercache/internal/clock"
-	"github.com/tiercache/tiercache/internal/testenv"
 	"github.com/tiercache/tiercache/l2"
+	. "github.com/tiercache/tiercache/testkit/harness"
+	"github.com/tiercache/tiercache/testkit/testenv"
 	"github.com/tiercache/tiercache/tier"
 )
 
@@ -32,7 +33,7 @@ var _ = Describe("inspect", func() {
 	onEachTopology(func(w *world) {
 		It("shows a fresh value with its age, time left, size and tags", func() {
 			start := time.Now()
-			must(w.players().Get(ctx, 7))
+			Must(w.players().Get(ctx, 7))
 			found := w.inspect(0)
 			slack := time.Since(start).Milliseconds() + 2
 
@@ -48,18 +49,18 @@ var _ = Describe("inspect", func() {
 		It("shows what has voided an entry that is still in Redis", func() {
 			server := w.instance()
 			players := cacheOf[int64](w, server.Client, "player")
-			must(players.Get(ctx, 7))
+			Must(players.Get(ctx, 7))
 			Expect(server.DeleteTags(ctx, "of:7", "of:8")).To(Succeed())
 			Expect(w.inspect(exitNo)).To(And(HaveField("State", "void"), HaveField("Entry.VoidedTags", []string{"of:7"})))
 
-			must(players.Get(ctx, 7))
+			Must(players.Get(ctx, 7))
 			Expect(w.inspect(0).State).To(Equal("fresh"))
 			Expect(players.Clear(ctx)).To(Succeed())
 			Expect(w.inspect(exitNo)).To(And(HaveField("State", "void"), HaveField("Entry.VoidedBy", "clear")))
 
-			must(players.Get(ctx, 7))
+			Must(players.Get(ctx, 7))
 			Expect(server.Close(ctx)).To(Succeed()) // or it would restore the record
-			must(w.redis.Client.Del(ctx, w.prefix+":#control").Result())
+			Must(w.redis.Client.Del(ctx, w.prefix+":#control").Result())
 			Expect(w.inspect(exitNo)).To(And(HaveField("State", "void"), HaveField("Entry.VoidedBy", "epoch")))
 		})
 	})
@@ -68,7 +69,7 @@ var _ = Describe("inspect", func() {
 		w := on(testenv.Standalone)
 
 		It("reads the key as people type it, and prints rows", func() {
-			must(w.players(func(c *playerConfig) { c.L2TTL = tier.Forever }).Get(ctx, 7))
+			Must(w.players(func(c *playerConfig) { c.L2TTL = tier.Forever }).Get(ctx, 7))
 			Expect(w.run("inspect", "player", " 007").Out).To(MatchRegexp(`^key +` + w.prefix + `:player:7
 state +fresh
 lease +none
@@ -112,7 +113,7 @@ $`))
 				c.LoadTimeout = time.Minute
 				c.Load = func(context.Context, int64) (player, error) { look(); return player{}, nil }
 			})
-			must(players.Get(ctx, 7))
+			Must(players.Get(ctx, 7))
 			Expect(<-during).To(And(HaveField("Code", exitNo), HaveField("Out", MatchRegexp(`state +loading\nlease +held`))))
 			Expect(players.Update(ctx, 7, func(context.Context) error { look(); return nil })).To(Succeed())
 			Expect(<-during).To(And(HaveField("Code", exitNo), HaveField("Out", MatchRegexp(`state +locked\nlock +held`))))
@@ -120,10 +121,10 @@ $`))
 
 		It("shows both shapes of a value during a deploy, the later first", func() {
 			server := w.instance()
-			must(cacheOf[int64](w, server.Client, "player").Get(ctx, 7))
+			Must(cacheOf[int64](w, server.Client, "player").Get(ctx, 7))
 			Eventually(func() millis { return w.inspect(0).Entry.Age }).Should(BeNumerically(">", 2))
 			w.gold.Store(5)
-			must(w.players(func(c *playerConfig) {
+			Must(w.players(func(c *playerConfig) {
 				c.Version, c.Tags = 2, func(int64, player) []string { return []string{"new"} }
 			}).Get(ctx, 7))
 
@@ -140,9 +141,9 @@ $`))
 		})
 
 		It("shows a value that has an annex", func() {
-			must(w.players().Get(ctx, 7))
+			Must(w.players().Get(ctx, 7))
 			store := w.store()
-			record := must(store.Read(store.Key("player", "7")).Entry()).Records()[0]
+			record := Must(store.Read(store.Key("player", "7")).Entry()).Records()[0]
 			record.Annex = []byte("zones")
 			Expect(store.Set(ctx, l2.Change{Cache: "player", Text: "7"}, &record, clock.Now().Add(time.Minute))).To(BeTrue())
 
@@ -160,13 +161,13 @@ $`))
 		})
 
 		It("says when the codec cannot be shown as JSON", func() {
-			must(w.players(func(c *playerConfig) { c.Codec = privateCodec{codec.JSON()} }).Get(ctx, 7))
+			Must(w.players(func(c *playerConfig) { c.Codec = privateCodec{codec.JSON()} }).Get(ctx, 7))
 			Expect(w.run("inspect", "player", "7").Out).To(ContainSubstring("cannot be shown as JSON; the codec is private"))
 		})
 
 		It("escapes keys, tags and values, and keeps their JSON exact", func() {
 			const key = "a\x1b[2J\u009b\u202e\U000e0041\n龙"
-			must(cacheOf[string](w, w.instance().Client, "name").Get(ctx, key))
+			Must(cacheOf[string](w, w.instance().Client, "name").Get(ctx, key))
 			text, data := w.run("inspect", "name", key), w.run("inspect", "name", key, "--json")
 			for _, result := range []outcome{text, data} {
 				Expect(result.Out).To(ContainSubstring("龙"))

@@ -4,8 +4,9 @@ import (
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
 
-	"github.com/tiercache/tiercache/internal/testenv"
 	"github.com/tiercache/tiercache/l2"
+	. "github.com/tiercache/tiercache/testkit/harness"
+	"github.com/tiercache/tiercache/testkit/testenv"
 	"github.com/tiercache/tiercache/tier"
 )
 
@@ -25,9 +26,9 @@ var _ = Describe("On a NoLoader cache", func() {
 		Expect(sessions.Set(ctx, 8, player{Gold: 2})).To(Succeed())
 		store = w.store()
 	})
-	void := func(scopes ...l2.Scope) {
+	void := func(targets ...l2.Target) {
 		GinkgoHelper()
-		Expect(store.Void(ctx, l2.Stamp{}, nil, scopes)).Error().NotTo(HaveOccurred())
+		Expect(store.Void(ctx, l2.Stamp{}, nil, targets)).Error().NotTo(HaveOccurred())
 	}
 
 	It("clear is refused, unless it is told to discard the values", func() {
@@ -45,11 +46,11 @@ var _ = Describe("On a NoLoader cache", func() {
 	})
 
 	It("inspect shows a value that has outlived an epoch, which voids one that has a loader", func() {
-		must(cacheOf[int64](w, server.Client, "guild").Get(ctx, 7))
+		Must(cacheOf[int64](w, server.Client, "guild").Get(ctx, 7))
 		Expect(server.Close(ctx)).To(Succeed())
-		known := must(store.Beat(ctx, l2.Pulse{})).Stamp
+		known := Must(store.Beat(ctx, l2.Pulse{})).Stamp
 		store.Heard(1, 1000) // of writes that Redis then turns out to lack
-		Expect(must(store.Beat(ctx, l2.Pulse{Known: known, Thorough: true, GiveUp: true})).Stamp.Epoch).To(BeNumerically(">", known.Epoch))
+		Expect(Must(store.Beat(ctx, l2.Pulse{Known: known, Thorough: true, GiveUp: true})).Stamp.Epoch).To(BeNumerically(">", known.Epoch))
 
 		Expect(w.run("inspect", "guild", "7").Out).To(ContainSubstring("a new epoch"))
 		Expect(w.inspect(0).State).To(Equal("fresh"))
@@ -61,8 +62,8 @@ var _ = Describe("On a NoLoader cache", func() {
 		Expect(w.inspect(0).State).To(Equal("fresh"))
 
 		// As pruning leaves a deletion: no instance mirrors it.
-		void(l2.TagScope("of:7"), l2.AllTags)
-		counter := must(w.redis.Client.ZScore(ctx, store.ControlKey(), "t:of:7").Result())
+		void(l2.TagTarget("of:7"), l2.AllTags)
+		counter := Must(w.redis.Client.ZScore(ctx, store.ControlKey(), "t:of:7").Result())
 		Expect(w.redis.Client.Do(ctx, "zadd", store.ControlKey(), counter/(1<<53), "t:of:7").Err()).To(Succeed())
 		Expect(w.inspect(exitNo)).To(And(HaveField("State", "void"), HaveField("Entry.VoidedTags", []string{"of:7"})))
 	})

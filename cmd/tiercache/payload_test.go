@@ -13,11 +13,12 @@ import (
 	. "github.com/onsi/gomega"
 
 	"github.com/tiercache/tiercache/codec"
+	. "github.com/tiercache/tiercache/testkit/harness"
 )
 
 func shown[V any](c codec.Codec, v V) string {
 	GinkgoHelper()
-	text, ok := payloadJSON(c.Name(), must(c.Marshal(&v)))
+	text, ok := payloadJSON(c.Name(), Must(c.Marshal(&v)))
 	Expect(ok).To(BeTrue())
 	return string(text)
 }

@@ -17,10 +17,10 @@ import (
 	. "github.com/onsi/gomega"
 	"github.com/onsi/gomega/gbytes"
 	"github.com/redis/go-redis/v9"
-	"github.com/redis/go-redis/v9/logging"
 
-	"github.com/tiercache/tiercache/internal/testenv"
 	"github.com/tiercache/tiercache/l2"
+	. "github.com/tiercache/tiercache/testkit/harness"
+	"github.com/tiercache/tiercache/testkit/testenv"
 	"github.com/tiercache/tiercache/tier"
 )
 
@@ -34,29 +34,9 @@ func TestMain(m *testing.M) {
 	os.Exit(m.Run())
 }
 
-func TestCommand(t *testing.T) {
-	logging.Disable()
-	RegisterFailHandler(Fail)
-	SetDefaultEventuallyTimeout(15 * time.Second)
-	RunSpecs(t, "cmd/tiercache")
-}
+func TestCommand(t *testing.T) { Run(t, "cmd/tiercache") }
 
-var (
-	ctx    = context.Background()
-	shared = map[testenv.Kind]*testenv.Topology{}
-)
-
-var _ = AfterSuite(func() {
-	for _, topology := range shared {
-		topology.Stop()
-	}
-})
-
-func must[T any](value T, err error) T {
-	GinkgoHelper()
-	Expect(err).NotTo(HaveOccurred())
-	return value
-}
+var ctx = context.Background()
 
 // world is a Redis, an application's prefix in it, and an operator whose environment names both.
 type world struct {
@@ -77,12 +57,7 @@ func (w *world) use(topology *testenv.Topology) *world {
 // on gives each spec of the container a fresh prefix, on servers that it must not disturb.
 func on(kind testenv.Kind) *world {
 	w := new(world)
-	BeforeEach(func() {
-		if shared[kind] == nil {
-			shared[kind] = must(testenv.Start(kind))
-		}
-		w.use(shared[kind])
-	})
+	BeforeEach(func() { w.use(SharedRedis(kind)) })
 	return w
 }
 
@@ -95,7 +70,7 @@ func onEachTopology(body func(w *world)) {
 // ownWorld starts a server that this spec alone may reconfigure.
 func ownWorld(args ...string) *world {
 	GinkgoHelper()
-	topology := must(testenv.Start(testenv.Standalone, args...))
+	topology := Must(testenv.Start(testenv.Standalone, args...))
 	DeferCleanup(topology.Stop)
 	return new(world).use(topology)
 }
@@ -117,7 +92,7 @@ func (w *world) asUser(rules ...string) {
 
 func (w *world) storedKeys() (keys []string) {
 	for _, master := range w.redis.Masters() {
-		keys = append(keys, must(master.Client.Keys(ctx, "*"+w.prefix+"*").Result())...)
+		keys = append(keys, Must(master.Client.Keys(ctx, "*"+w.prefix+"*").Result())...)
 	}
 	return keys
 }
@@ -125,9 +100,9 @@ func (w *world) storedKeys() (keys []string) {
 // store writes what no instance would.
 func (w *world) store() *l2.Store {
 	GinkgoHelper()
-	store := must(l2.New(l2.Config{Redis: w.redis.Client, Prefix: w.prefix, Timeout: time.Minute, Failed: func(string) {}}))
+	store := Must(l2.New(l2.Config{Redis: w.redis.Client, Prefix: w.prefix, Timeout: time.Minute, Failed: func(string) {}}))
 	DeferCleanup(store.Close)
-	store.Adopt(must(store.Beat(ctx, l2.Pulse{})).Stamp.Epoch)
+	store.Adopt(Must(store.Beat(ctx, l2.Pulse{})).Stamp.Epoch)
 	return store
 }
 
@@ -144,14 +119,14 @@ type instance struct {
 
 func (w *world) instance(options ...func(*redis.UniversalOptions)) instance {
 	GinkgoHelper()
-	link := must(w.redis.NewLink())
+	link := Must(w.redis.NewLink())
 	DeferCleanup(link.Close)
 	return instance{w.open(link.Client(options...)), link}
 }
 
 func (w *world) open(client redis.UniversalClient) *tier.Client {
 	GinkgoHelper()
-	c := must(tier.Open(tier.Options{
+	c := Must(tier.Open(tier.Options{
 		Redis: client, Prefix: w.prefix, RedisTimeout: 5 * time.Second, Logger: slog.New(slog.NewTextHandler(GinkgoWriter, nil)),
 	}))
 	DeferCleanup(func() { Expect(c.Close(ctx)).To(Succeed()) })
@@ -170,7 +145,7 @@ func cacheOf[K comparable](w *world, c *tier.Client, name string, options ...fun
 	for _, option := range options {
 		option(&cfg)
 	}
-	return must(tier.New(c, cfg))
+	return Must(tier.New(c, cfg))
 }
 
 type playerConfig = tier.Config[int64, player]
@@ -181,7 +156,7 @@ func (w *world) players(options ...func(*playerConfig)) *tier.Cache[int64, playe
 }
 
 func gold[K comparable](cache *tier.Cache[K, player], key K) func() int64 {
-	return func() int64 { return must(cache.Get(ctx, key)).Gold }
+	return func() int64 { return Must(cache.Get(ctx, key)).Gold }
 }
 
 // outcome is what a run of the command left.

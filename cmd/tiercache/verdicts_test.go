@@ -9,8 +9,9 @@ import (
 	. "github.com/onsi/gomega"
 	"github.com/redis/go-redis/v9"
 
-	"github.com/tiercache/tiercache/internal/testenv"
 	"github.com/tiercache/tiercache/l2"
+	. "github.com/tiercache/tiercache/testkit/harness"
+	"github.com/tiercache/tiercache/testkit/testenv"
 )
 
 func is(status, phrase string) OmegaMatcher {
@@ -57,7 +58,7 @@ var _ = Describe("doctor's verdict", func() {
 		var link *testenv.Link
 		var master *redis.Client
 		BeforeEach(func() {
-			link = must(w.redis.NewLink())
+			link = Must(w.redis.NewLink())
 			DeferCleanup(link.Close)
 			master = link.Client().(*redis.Client)
 		})
@@ -68,7 +69,7 @@ var _ = Describe("doctor's verdict", func() {
 		})
 
 		It("claims nothing of a server that stops answering", func() {
-			c := &connection{store: must(l2.New(l2.Config{Redis: master, Prefix: w.prefix})), prefix: w.prefix}
+			c := &connection{store: Must(l2.New(l2.Config{Redis: master, Prefix: w.prefix})), prefix: w.prefix}
 			link.Cut(testenv.Commands)
 			Expect(checkRoundTrip(ctx, master)).To(is("unchecked", "TIME failed"))
 			Expect(c.checkPermissions(ctx, master, nil)).To(is("unchecked", "cannot tell what it would refuse"))
@@ -83,7 +84,7 @@ var _ = Describe("doctor's verdict", func() {
 	})
 
 	It("names the risks that only a Cluster has, and a master that is gone", Label("cluster"), func() {
-		cluster := must(testenv.Start(testenv.Cluster, "--cluster-link-sendbuf-limit", "1mb"))
+		cluster := Must(testenv.Start(testenv.Cluster, "--cluster-link-sendbuf-limit", "1mb"))
 		DeferCleanup(cluster.Stop)
 		w := new(world).use(cluster)
 		Expect(cluster.OnMasters("CONFIG", "SET", "save", "3600 1")).To(Succeed())
@@ -96,7 +97,7 @@ var _ = Describe("doctor's verdict", func() {
 
 		// A master with no replica is not replaced.
 		for _, server := range cluster.Servers() {
-			if must(server.Client.InfoMap(ctx, "replication").Result())["Replication"]["role"] == "slave" {
+			if Must(server.Client.InfoMap(ctx, "replication").Result())["Replication"]["role"] == "slave" {
 				server.Kill()
 			}
 		}

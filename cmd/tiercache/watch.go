@@ -174,9 +174,9 @@ func (w *watcher) heardWrite(m *invalidation.Message, origin string) {
 	}
 	var tags []string
 	for _, item := range m.Items {
-		if tag, ok := l2.Scope(item).Tag(); ok {
+		if tag, ok := l2.Target(item).Tag(); ok {
 			tags = append(tags, tag)
-		} else if e, ok := recordEvent(l2.Scope(item)); ok {
+		} else if e, ok := recordEvent(l2.Target(item)); ok {
 			e.Origin = origin
 			w.add(e)
 		}
@@ -188,19 +188,19 @@ func (w *watcher) heardWrite(m *invalidation.Message, origin string) {
 
 // recordEvent describes a control record other than a tag's. Several have the form of a Clear, for the
 // sake of earlier releases, with a name that no cache can have. Those that concern no operator are not known.
-func recordEvent(scope l2.Scope) (e event, known bool) {
-	if cache, end, ok := validity.ParseBypass(scope); ok {
+func recordEvent(target l2.Target) (e event, known bool) {
+	if cache, end, ok := validity.ParseBypass(target); ok {
 		if e = (event{Event: "bypass", Cache: cache}); end != 0 {
 			e.Until = time.UnixMicro(int64(end))
 		}
 		return e, true
 	}
-	name, isCache := scope.Cache()
+	name, isCache := target.Cache()
 	cache, mark, _ := strings.Cut(name, "#")
 	switch {
-	case scope == l2.AllTags:
+	case target == l2.AllTags:
 		return event{Event: "all-tags"}, true
-	case scope == l2.RestoredScope:
+	case target == l2.RestoredTarget:
 		return event{Event: "restored"}, true
 	case mark == "large":
 		return event{Event: "large", Cache: cache}, isCache

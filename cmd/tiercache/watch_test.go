@@ -11,9 +11,10 @@ import (
 	"github.com/onsi/gomega/gbytes"
 	"github.com/onsi/gomega/gexec"
 
-	"github.com/tiercache/tiercache/internal/testenv"
 	"github.com/tiercache/tiercache/invalidation"
 	"github.com/tiercache/tiercache/l2"
+	. "github.com/tiercache/tiercache/testkit/harness"
+	"github.com/tiercache/tiercache/testkit/testenv"
 )
 
 var _ = Describe("watch", func() {
@@ -63,7 +64,7 @@ var _ = Describe("watch", func() {
 			Expect(players.Set(ctx, 7, player{Name: strings.Repeat("x", l2.LargeSize)})).To(Succeed())
 			Eventually(out).Should(gbytes.Say(`large +player has large values`))
 			publish((&invalidation.Message{Kind: invalidation.Void, Items: []string{
-				"c:player#unknown", string(l2.RetentionScope(time.Hour)), string(l2.LineageScope), string(l2.RestoredScope), string(l2.AllTags),
+				"c:player#unknown", string(l2.RetentionTarget(time.Hour)), string(l2.LineageTarget), string(l2.RestoredTarget), string(l2.AllTags),
 			}}).Encode())
 			Eventually(out).Should(gbytes.Say(`restored +clears.*\n.* all-tags`))
 			Expect(string(out.Contents())).NotTo(ContainSubstring(" clear "))
@@ -86,7 +87,7 @@ var _ = Describe("watch", func() {
 			w.players()
 			cmd := exec.Command(os.Args[0], "watch")
 			cmd.Env = append(os.Environ(), asCommand+"=1", "TIERCACHE_REDIS="+w.url, "TIERCACHE_PREFIX="+w.prefix)
-			process := must(gexec.Start(cmd, GinkgoWriter, GinkgoWriter))
+			process := Must(gexec.Start(cmd, GinkgoWriter, GinkgoWriter))
 			DeferCleanup(func() { process.Kill() })
 			Eventually(process).Should(gbytes.Say("listening"))
 			Eventually(process.Interrupt()).Should(gexec.Exit(0))

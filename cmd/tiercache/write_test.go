@@ -11,8 +11,9 @@ import (
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
 
-	"github.com/tiercache/tiercache/internal/testenv"
 	"github.com/tiercache/tiercache/l2"
+	. "github.com/tiercache/tiercache/testkit/harness"
+	"github.com/tiercache/tiercache/testkit/testenv"
 	"github.com/tiercache/tiercache/tier"
 )
 
@@ -20,7 +21,7 @@ var _ = Describe("delete and clear", func() {
 	onEachTopology(func(w *world) {
 		It("reach an instance's L1, and spare what was not named", func() {
 			players := w.players()
-			must(players.GetMany(ctx, []int64{-1, 2, 3, 4}))
+			Must(players.GetMany(ctx, []int64{-1, 2, 3, 4}))
 			w.gold.Store(50)
 
 			Expect(w.run("delete", "player", "--", "-1", "02")).To(prints("deleted 2 keys of player"))
@@ -50,7 +51,7 @@ var _ = Describe("delete and clear", func() {
 		DescribeTable("wait for a Strong instance that does not hear them", func(args ...string) {
 			server := w.instance()
 			players := cacheOf(w, server.Client, "player", func(c *playerConfig) { c.Strong = true })
-			Eventually(func() tier.Source { return must(players.Lookup(ctx, 7)).Source }).Should(Equal(tier.SourceL1))
+			Eventually(func() tier.Source { return Must(players.Lookup(ctx, 7)).Source }).Should(Equal(tier.SourceL1))
 			w.gold.Store(50)
 			server.link.Stall(testenv.Subscriptions)
 			defer server.link.Heal()
@@ -87,7 +88,7 @@ var _ = Describe("delete and clear", func() {
 		})
 
 		It("change nothing for a user who lacks a permission, and name it", func() {
-			must(w.players().Get(ctx, 7))
+			Must(w.players().Get(ctx, 7))
 			operator := w.url
 			w.asUser("~*", "&*", "+@all", "-hincrby")
 			Expect(w.run("delete", "player", "7")).To(And(failsWith(exitUnavailable), HaveField("Err", HaveSuffix("+hincrby\n"))))
@@ -96,7 +97,7 @@ var _ = Describe("delete and clear", func() {
 		})
 
 		It("do not report success for a write that Redis refused", func() {
-			must(w.players().Get(ctx, 7))
+			Must(w.players().Get(ctx, 7))
 			full := map[string]any{} // no write can be counted in any lane
 			for writer := range uint64(1 << 13) {
 				full[fmt.Sprint(l2.LaneOf(writer))] = int64(math.MaxInt64)
@@ -111,11 +112,11 @@ var _ = Describe("delete and clear", func() {
 		w := on(testenv.Standalone)
 		BeforeEach(func() {
 			server := w.instance()
-			must(cacheOf[int64](w, server.Client, "player").GetMany(ctx, []int64{7, 8}))
-			must(cacheOf[string](w, server.Client, "name").GetMany(ctx, []string{"7", "8"}))
+			Must(cacheOf[int64](w, server.Client, "player").GetMany(ctx, []int64{7, 8}))
+			Must(cacheOf[string](w, server.Client, "name").GetMany(ctx, []string{"7", "8"}))
 		})
 		left := func(cache string) int64 {
-			return must(w.redis.Client.Exists(ctx, w.prefix+":"+cache+":7", w.prefix+":"+cache+":8").Result())
+			return Must(w.redis.Client.Exists(ctx, w.prefix+":"+cache+":7", w.prefix+":"+cache+":8").Result())
 		}
 
 		DescribeTable("take lists as people save them", func(cache, input string) {

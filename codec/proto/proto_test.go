@@ -16,17 +16,18 @@ import (
 	"github.com/tiercache/tiercache/codec"
 	"github.com/tiercache/tiercache/codec/proto"
 	"github.com/tiercache/tiercache/internal/values"
+	"github.com/tiercache/tiercache/testkit/valuetest"
 )
 
-func handler[V any](c codec.Codec) *values.Handler[V] {
+func handler[V any](c codec.Codec) *valuetest.Handler[V] {
 	GinkgoHelper()
-	h, err := values.For[V](c, 0, false)
+	h, err := valuetest.For[V](c, 0, false)
 	Expect(err).NotTo(HaveOccurred())
 	return h
 }
 
 func refusal[V any](c codec.Codec) error {
-	_, err := values.For[V](c, 0, false)
+	_, err := valuetest.For[V](c, 0, false)
 	return err
 }
 
@@ -35,7 +36,7 @@ func list(items ...*structpb.Value) *structpb.Value {
 }
 
 var _ = DescribeTableSubtree("A message with a oneof", func(c codec.Codec) {
-	var h *values.Handler[*structpb.Value]
+	var h *valuetest.Handler[*structpb.Value]
 	BeforeEach(func() { h = handler[*structpb.Value](c) })
 
 	DescribeTable("survives", func(m *structpb.Value) {

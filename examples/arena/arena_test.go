@@ -8,14 +8,14 @@ import (
 	"os/exec"
 	"regexp"
 	"testing"
-	"time"
 
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
 	"github.com/onsi/gomega/gbytes"
 	"github.com/onsi/gomega/gexec"
 
-	"github.com/tiercache/tiercache/internal/testenv"
+	. "github.com/tiercache/tiercache/testkit/harness"
+	"github.com/tiercache/tiercache/testkit/testenv"
 )
 
 // The test binary doubles as the demo, which so runs under the race detector.
@@ -27,11 +27,7 @@ func TestMain(m *testing.M) {
 	m.Run()
 }
 
-func TestArena(t *testing.T) {
-	RegisterFailHandler(Fail)
-	SetDefaultEventuallyTimeout(30 * time.Second)
-	RunSpecs(t, "arena")
-}
+func TestArena(t *testing.T) { Run(t, "arena") }
 
 var ctx = context.Background()
 

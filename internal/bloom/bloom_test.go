@@ -8,12 +8,10 @@ import (
 	. "github.com/onsi/gomega"
 
 	"github.com/tiercache/tiercache/internal/bloom"
+	. "github.com/tiercache/tiercache/testkit/harness"
 )
 
-func TestBloom(t *testing.T) {
-	RegisterFailHandler(Fail)
-	RunSpecs(t, "Bloom")
-}
+func TestBloom(t *testing.T) { Run(t, "Bloom") }
 
 // filled returns a filter at its capacity, holding the keys numbered from 0.
 func filled(capacity int, rate float64, format string) *bloom.Filter {

@@ -37,7 +37,7 @@ func (t *Table) Install(f *Flight, it *Item) {
 		v, _ := t.Judge.Validity(f.seq, it.Tags())
 		old := t.Copy(f.Key)
 		switch {
-		case !f.registered(), v > validity.Unheard && old != nil && old.checked.Load() > f.seq:
+		case !f.registered(), v > validity.BusDown && old != nil && old.checked.Load() > f.seq:
 			return nil, false // invalidated; or older than an event that L1's copy has outlived
 		case v == validity.Void, it.baseless(): // by a Clear, a tag or a source, which unregister nothing
 			return nil, true

@@ -63,7 +63,7 @@ func (t *Table) Join(f *Flight) *Flight {
 		return shared
 	}
 	f.seq, f.shard, f.done = t.Judge.Seq(), s, make(chan struct{})
-	if f.Kind != Detached && t.Judge.Awaited() {
+	if f.Kind != Detached && t.Judge.InRoster() {
 		if s.flights == nil {
 			s.flights = map[string]*Flight{}
 		}
@@ -83,7 +83,7 @@ func (t *Table) Joinable(text string, kind Kind) *Flight {
 func (t *Table) joinable(s *shard, text string, kind Kind) *Flight {
 	for f := s.flights[text]; f != nil && kind < Private; f = f.older {
 		if f.Kind == kind {
-			if v, _ := t.Judge.Validity(f.seq, nil); v <= validity.Unheard {
+			if v, _ := t.Judge.Validity(f.seq, nil); v <= validity.BusDown {
 				return f
 			}
 		}

@@ -14,10 +14,10 @@ import (
 type Table struct {
 	Lifetimes
 	Store
-	Judge    *validity.Judge
-	Equal    func(a, b any) bool           // of two values
-	Place    *atomic.Pointer[roster.Place] // holds one once any copy depends on the roster
-	OnlyCopy bool                          // there is no Redis behind it
+	Judge      *validity.Judge
+	Equal      func(a, b any) bool                // of two values
+	Membership *atomic.Pointer[roster.Membership] // holds one once any copy depends on the roster
+	OnlyCopy   bool                               // there is no Redis behind it
 
 	seed      maphash.Seed
 	shards    [64]shard

@@ -89,13 +89,13 @@ func (d *Derivation) allGroups() []*reads {
 
 // Term is for how long sources vouch for a value.
 type Term struct {
-	Until   clock.Time
-	renewAt clock.Time
-	Place   *roster.Place // set if any source is Strong
+	Until      clock.Time
+	renewAt    clock.Time
+	Membership *roster.Membership // set if any source is Strong
 }
 
 func (t Term) and(other Term) Term {
-	return Term{min(t.Until, other.Until), min(t.renewAt, other.renewAt), cmp.Or(t.Place, other.Place)}
+	return Term{min(t.Until, other.Until), min(t.renewAt, other.renewAt), cmp.Or(t.Membership, other.Membership)}
 }
 
 // Term is how long all that was read will be served as it is. That may be no time at all.

@@ -1,6 +1,6 @@
 // Package derive records what each derived value has read, and drops the value when any of that changes.
 //
-// Lock order: Graph.settling, a copies.Table's lock on a key or Derivation.mu, Source.mu, Graph.mu.
+// Lock order: Graph.propagating, a copies.Table's lock on a key or Derivation.mu, Source.mu, Graph.mu.
 package derive
 
 import (
@@ -11,30 +11,30 @@ import (
 // Graph passes changes from sources to what was derived from them. There is one for each Client, and
 // the zero Graph is ready.
 type Graph struct {
-	unsettled atomic.Int64 // voided, but not yet out of L1
-	settling  sync.Mutex
+	pending     atomic.Int64 // voided, but not yet out of L1
+	propagating sync.Mutex
 
 	mu     sync.Mutex
 	voided []*Derivation
 }
 
-// void may be called under a source's locks, so it leaves the rest to settle.
+// void may be called under a source's locks, so it leaves the rest to propagate.
 func (g *Graph) void(d *Derivation) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if !d.void.Load() {
-		g.unsettled.Add(1)
+		g.pending.Add(1)
 		d.void.Store(true)
 		g.voided = append(g.voided, d)
 	}
 }
 
-// settle returns once every value that was voided before the call has left L1, and so has all that was
+// propagate returns once every value that was voided before the call has left L1, and so has all that was
 // built on it. An invalidation is acknowledged only after that, which makes a value as Strong as its sources.
-func (g *Graph) settle() {
-	g.settling.Lock()
-	defer g.settling.Unlock()
-	for g.unsettled.Load() > 0 {
+func (g *Graph) propagate() {
+	g.propagating.Lock()
+	defer g.propagating.Unlock()
+	for g.pending.Load() > 0 {
 		g.mu.Lock()
 		voided := g.voided
 		g.voided = nil
@@ -43,6 +43,6 @@ func (g *Graph) settle() {
 			d.retract(d)
 			d.Release()
 		}
-		g.unsettled.Add(-int64(len(voided)))
+		g.pending.Add(-int64(len(voided)))
 	}
 }

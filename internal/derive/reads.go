@@ -77,9 +77,9 @@ func (r *reads) valid() bool {
 
 func (r *reads) term(now clock.Time) Term {
 	table := r.source.Table
-	term := Term{Until: clock.Never, renewAt: clock.Never, Place: table.Place.Load()}
-	if term.Place != nil && table.Judge.InRoster != nil {
-		term.Until = max(term.Place.Until(), now)
+	term := Term{Until: clock.Never, renewAt: clock.Never, Membership: table.Membership.Load()}
+	if term.Membership != nil && table.Judge.InRoster != nil {
+		term.Until = max(term.Membership.Until(), now)
 		term.renewAt = term.Until.Add(-l2.RosterLease / 4)
 	}
 	for e := range r.all {

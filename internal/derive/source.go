@@ -36,8 +36,8 @@ func (s *Source) KeyChanged(text string, it *copies.Item) (then func()) {
 			s.Graph.void(e.reader)
 		}
 	}
-	if s.Graph.unsettled.Load() > 0 {
-		return s.Graph.settle
+	if s.Graph.pending.Load() > 0 {
+		return s.Graph.propagate
 	}
 	return nil
 }
@@ -52,7 +52,7 @@ func (s *Source) ManyChanged() {}
 
 // Close voids all that was derived from the cache.
 func (s *Source) Close() {
-	defer s.Graph.settle()
+	defer s.Graph.propagate()
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for e := range s.edges.all {
@@ -119,6 +119,6 @@ func (s *Source) compare(e *edge, a copies.Answer) {
 	}
 	if s.mu.Unlock(); !unchanged {
 		s.Graph.void(e.reader)
-		s.Graph.settle()
+		s.Graph.propagate()
 	}
 }

@@ -16,7 +16,7 @@ func (alone) introduce(context.Context, *Cache) error { return nil }
 
 func (alone) dismiss(context.Context, *Cache) {}
 
-// lock has only the filter to tell, since the gates already exclude everyone.
+// lock has only the filter to tell, since the local locks already exclude everyone.
 func (a alone) lock(ctx context.Context, l *Lock) (func(), error) {
 	a.send(ctx, change{keys: l.keys})
 	return func() {}, nil
@@ -25,7 +25,7 @@ func (a alone) lock(ctx context.Context, l *Lock) (func(), error) {
 func (alone) send(_ context.Context, ch change) receipt {
 	for _, key := range ch.keys {
 		if bitmaps, ok := key.cache.Filter.Bitmaps.(*filter.Local); ok && key.Filtered {
-			bitmaps.Announce(key.Text)
+			bitmaps.Add(key.Text)
 		}
 	}
 	return receipt{stored: ch.value != nil}

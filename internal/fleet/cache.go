@@ -51,13 +51,13 @@ type Cache struct {
 	Schema      Schema // only with NoLoader
 	Judge       *validity.Judge
 	Filter      filter.Filter
-	Place       *roster.Place // nil unless it is Strong and has Redis
-	Sent, Heard atomic.Uint64 // invalidations
+	Membership  *roster.Membership // nil unless it is Strong and has Redis
+	Sent, Heard atomic.Uint64      // invalidations
 
 	node         *Node
 	destination  destination
 	hook         Hook
-	gates        gates
+	localLocks   localLocks
 	waiters      waiters
 	lagDeadlines atomic.Pointer[lagDeadlines] // nil until there is one
 

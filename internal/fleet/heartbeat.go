@@ -25,8 +25,8 @@ func (r *Remote) CatchUp(ctx context.Context) error {
 	return err
 }
 
-// AwaitVerdict waits until a Redis key's server has been checked again, and has been given back what it had lost.
-func (r *Remote) AwaitVerdict(ctx context.Context, key string) error {
+// AwaitCheck waits until a Redis key's server has been checked again, and has been given back what it had lost.
+func (r *Remote) AwaitCheck(ctx context.Context, key string) error {
 	if !r.Store.Clustered() {
 		return r.Sync(ctx)
 	}
@@ -111,7 +111,7 @@ func (h *heart) beat(ctx context.Context, thorough bool) error {
 	case known.Epoch != 0 && known.Epoch != control.Stamp.Epoch:
 		h.noteNewEpoch(ctx)
 		h.controlDoubted.Store(true) // it has lost the bypasses
-	case slices.ContainsFunc(control.Records, func(r l2.Voided) bool { return r.Scope == l2.RestoredScope }):
+	case slices.ContainsFunc(control.Records, func(r l2.Voided) bool { return r.Target == l2.RestoredTarget }):
 		h.controlDoubted.Store(true)
 	}
 	if h.controlDoubted.Swap(false) {

@@ -127,7 +127,7 @@ func (r *Remote) noteMaster(addr string, transition health.Transition, err error
 // resume starts what waited for Redis.
 func (r *Remote) resume() {
 	r.reregister()
-	r.placeDue.Raise() // the echo may have come before the reply
+	r.membershipDue.Raise() // the echo may have come before the reply
 }
 
 // applyMode tells the ledger what the link now means for L1. The caller holds link.mu.
@@ -164,7 +164,7 @@ func (r *Remote) heardEcho(number uint64, sent clock.Time) {
 	default:
 	}
 	r.applyMode()
-	r.placeDue.Raise()
+	r.membershipDue.Raise()
 }
 
 // loseHearing stops L1 being trusted. The caller holds link.mu.

@@ -67,25 +67,25 @@ func (r listener) heardKeys(m *invalidation.Message) {
 
 func (r listener) heardVoid(m *invalidation.Message) {
 	r.note(m)
-	scopes := scopesOf(m)
-	if r.node.Ledger.Record(scopes, l2.Stamp{Epoch: m.Number(1), Counter: m.Number(3)}, m.Number(2)) {
+	targets := targetsOf(m)
+	if r.node.Ledger.Record(targets, l2.Stamp{Epoch: m.Number(1), Counter: m.Number(3)}, m.Number(2)) {
 		r.acknowledge(m)
 	} else { // the writer asks again, and by then the epoch is known
 		r.link.pulse.kick.Raise()
 	}
-	for _, scope := range scopes {
-		if name, ok := scope.Cache(); ok {
+	for _, target := range targets {
+		if name, ok := target.Cache(); ok {
 			r.count(r.node.cache(name), m, 1)
 		}
 	}
 }
 
-func scopesOf(m *invalidation.Message) []l2.Scope {
-	scopes := make([]l2.Scope, len(m.Items))
+func targetsOf(m *invalidation.Message) []l2.Target {
+	targets := make([]l2.Target, len(m.Items))
 	for i, item := range m.Items {
-		scopes[i] = l2.Scope(item)
+		targets[i] = l2.Target(item)
 	}
-	return scopes
+	return targets
 }
 
 // count leaves out own messages, and the repeats that ask for an acknowledgement.
@@ -96,7 +96,7 @@ func (r listener) count(c *Cache, m *invalidation.Message, invalidations int) {
 }
 
 func (r listener) acknowledge(m *invalidation.Message) {
-	if m.Request != 0 && m.Origin != r.node.id && r.place.Wanted() {
+	if m.Request != 0 && m.Origin != r.node.id && r.membership.Wanted() {
 		ack := invalidation.Message{Kind: invalidation.Ack, Origin: r.node.id, Request: m.Request}
 		r.Store.Tell(m.Origin, ack.Encode())
 	}

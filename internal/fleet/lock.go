@@ -43,7 +43,7 @@ func (r *Remote) lock(ctx context.Context, l *Lock) (stopRenewing func(), err er
 		case errors.Is(err, l2.ErrDown), clock.Now().Sub(answered) > r.Patience():
 			return stopRenewing, err
 		default: // one slow reply is no outage: a heartbeat decides
-			_, busy = r.AwaitVerdict(ctx, r.Store.Key(l.keys[next].Cache, l.keys[next].Text)), deafPollEvery
+			_, busy = r.AwaitCheck(ctx, r.Store.Key(l.keys[next].Cache, l.keys[next].Text)), deafPollEvery
 		}
 		switch {
 		case taken == len(asked):
@@ -85,8 +85,8 @@ func (r *Remote) awaitHearing(ctx context.Context, l *Lock) error {
 // ask returns how many of the keys, from the first, need no more asking, and what stopped it at the next.
 func (r *Remote) ask(ctx context.Context, l *Lock, keys []keyChange, waitingSince l2.Time) (taken int, busy time.Duration, err error) {
 	asked, token := invalidations(keys), l2.NewToken()
-	for _, err := range r.announce(ctx, asked) {
-		if !errors.Is(err, l2.ErrDown) { // else the unlock's announcement will be deferred
+	for _, err := range r.addToFilters(ctx, asked) {
+		if !errors.Is(err, l2.ErrDown) { // else the unlock will defer that
 			return 0, 0, err
 		}
 	}
@@ -114,7 +114,7 @@ func (r *Remote) ask(ctx context.Context, l *Lock, keys []keyChange, waitingSinc
 		case result.Busy == 0 && result.Err == nil:
 			taken++
 		case down && !key.cache.Strong:
-			taken, l.gates = taken+1, append(l.gates, key.cache.gates.standIn())
+			taken, l.localLocks = taken+1, append(l.localLocks, key.cache.localLocks.standIn())
 		default:
 			busy, err = result.Busy, result.Err
 		}
@@ -127,16 +127,16 @@ func (r *Remote) ask(ctx context.Context, l *Lock, keys []keyChange, waitingSinc
 	return taken, busy, err
 }
 
-// renew announces the keys first, so that a lock never outlasts the last announcement by more than a
+// renew adds the keys to their filters first, so that a lock never outlasts the last addition by more than a
 // filter build waits before its scan.
 func (r *Remote) renew(ctx context.Context, l *Lock) {
 	l.mu.Lock()
 	keys := invalidations(l.keys)
 	l.mu.Unlock()
-	unannounced := r.announce(ctx, keys)
+	notAdded := r.addToFilters(ctx, keys)
 	var held []l2.Lease
 	for _, key := range keys {
-		if err := unannounced[key.Cache]; key.Lock.Key != "" && (err == nil || errors.Is(err, l2.ErrDown)) {
+		if err := notAdded[key.Cache]; key.Lock.Key != "" && (err == nil || errors.Is(err, l2.ErrDown)) {
 			held = append(held, key.Lock)
 		}
 	}

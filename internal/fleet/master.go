@@ -122,7 +122,7 @@ func (m *master) replay(ctx context.Context, server l2.Master) error {
 		plan = r.journal.Remembered()
 	}
 	for written := range slices.Chunk(r.toReplay(plan), Batch) {
-		if err := r.Store.AnnounceTo(ctx, server, filteredByCache(written)); err != nil { // it may hold any key's filter
+		if err := r.Store.AddTo(ctx, server, filteredByCache(written)); err != nil { // it may hold any key's filter
 			return err
 		}
 		own := slices.DeleteFunc(written, func(key backlog.Invalidation) bool {
@@ -135,9 +135,9 @@ func (m *master) replay(ctx context.Context, server l2.Master) error {
 			return err
 		}
 	}
-	if scopes := r.widen(plan); len(scopes) > 0 {
-		r.postpone(nil, scopes)
-		r.node.Ledger.VoidHere(scopes)
+	if targets := r.widen(plan); len(targets) > 0 {
+		r.postpone(nil, targets)
+		r.node.Ledger.VoidHere(targets)
 	}
 	m.owedSince = clock.Never
 	m.pulse.kick.Raise() // to leave a watermark

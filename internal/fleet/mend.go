@@ -150,12 +150,12 @@ func (h *heart) sameServer(ctx context.Context) bool {
 }
 
 // widen returns the Clears of a plan.
-func (r *Remote) widen(plan journal.Plan) (scopes []l2.Scope) {
+func (r *Remote) widen(plan journal.Plan) (targets []l2.Target) {
 	for _, name := range plan.Caches {
 		r.node.Log.Warn("tier: Redis has lost more invalidations than this instance remembers, so the cache is cleared", "cache", name)
-		scopes = append(scopes, l2.CacheScope(name))
+		targets = append(targets, l2.CacheTarget(name))
 	}
-	return scopes
+	return targets
 }
 
 func (r *Remote) toReplay(plan journal.Plan) []backlog.Invalidation {
@@ -169,7 +169,7 @@ func (r *Remote) toReplay(plan journal.Plan) []backlog.Invalidation {
 	return keys
 }
 
-// reconcile voids again the scopes that the control record has lost. Its counter cannot tell, since
+// reconcile voids again the targets that the control record has lost. Its counter cannot tell, since
 // later writes, or another instance's mirror, may have raised that.
 func (h *heart) reconcile(ctx context.Context) error {
 	known, _ := h.node.Ledger.Progress()
@@ -181,16 +181,16 @@ func (h *heart) reconcile(ctx context.Context) error {
 	return h.voidNow(ctx, h.node.Ledger.WithClears(validity.Lacking(control.Records, mirror)))
 }
 
-// voidNow is sendScopes for the heartbeat, which cannot wait for itself.
-func (h *heart) voidNow(ctx context.Context, scopes []l2.Scope) error {
-	if len(scopes) == 0 {
+// voidNow is sendTargets for the heartbeat, which cannot wait for itself.
+func (h *heart) voidNow(ctx context.Context, targets []l2.Target) error {
+	if len(targets) == 0 {
 		return nil
 	}
 	h.Store.Suspend(false)
 	if !h.Store.Reaches(h.Store.ControlKey()) { // its master cannot replay, and so return, while the breaker is open
 		h.cluster.awaitChecks(ctx)
 	}
-	for batch := range slices.Chunk(scopes, Batch) {
+	for batch := range slices.Chunk(targets, Batch) {
 		if _, _, err := h.record(ctx, batch); err != nil {
 			return err
 		}

@@ -14,7 +14,7 @@ import (
 )
 
 // A NoLoader cache's Set. Every other write ends as a deletion when in doubt, and is deferred when it
-// fails. This one stores its value or changes nothing, and is over once its outcome is settled.
+// fails. This one stores its value or changes nothing, and is over once its outcome is final.
 
 const backlogPoll = 2 * time.Millisecond
 
@@ -39,7 +39,7 @@ func (c *Cache) Put(ctx context.Context, text string, value *Value) error {
 }
 
 func (r *Remote) readyToPut(ctx context.Context, c *Cache, text string) error {
-	if c.gates.mayStandIn(text) {
+	if c.localLocks.mayStandIn(text) {
 		return errKeyLocked
 	}
 	err := r.awaitTurn(ctx, c, text)
@@ -89,26 +89,26 @@ func notStored(ctx context.Context, cause error) error {
 // put goes on without a caller who leaves.
 func (r *Remote) put(ctx context.Context, c *Cache, text string, value *Value) error {
 	if ctx.Done() == nil {
-		return r.putAndSettle(ctx, c, text, value)
+		return r.putToTheEnd(ctx, c, text, value)
 	}
 	var err error
-	settled := make(chan struct{})
+	over := make(chan struct{})
 	value.Tasks.Go(func() {
-		defer close(settled)
-		err = r.putAndSettle(ctx, c, text, value)
+		defer close(over)
+		err = r.putToTheEnd(ctx, c, text, value)
 	})
-	if tasks.Await(ctx, settled) == nil {
+	if tasks.Await(ctx, over) == nil {
 		return err
 	}
 	forget := r.stragglers.add(c.Name, text)
 	value.Tasks.Go(func() {
-		<-settled
+		<-over
 		forget()
 	})
 	return ctx.Err()
 }
 
-func (r *Remote) putAndSettle(caller context.Context, c *Cache, text string, value *Value) error {
+func (r *Remote) putToTheEnd(caller context.Context, c *Cache, text string, value *Value) error {
 	key, life := c.keyChange(text), value.Tasks.Life
 	for {
 		switch outcome, until, err := r.Store.Put(life, key.Change, &value.Record); {

@@ -44,8 +44,8 @@ func (r *Remote) register(ctx context.Context, c *Cache) error {
 		return nil
 	}
 	err := r.Store.RegisterSchema(ctx, c.Name, c.Schema.Shape, c.Schema.Encoded)
-	if scope := l2.RetentionScope(clock.Time(c.L2TTL).Add(retentionMargin).Sub(0)); err == nil && c.Tagged && !c.Judge.Knows(scope) {
-		_, _, err = r.record(ctx, []l2.Scope{scope})
+	if target := l2.RetentionTarget(clock.Time(c.L2TTL).Add(retentionMargin).Sub(0)); err == nil && c.Tagged && !c.Judge.Knows(target) {
+		_, _, err = r.record(ctx, []l2.Target{target})
 	}
 	return err
 }
@@ -68,7 +68,7 @@ func keysOf(description string) string {
 func (r *Remote) refuse(c *Cache, cause error) {
 	if c.refusal.CompareAndSwap(nil, &cause) && c.serving.Load() {
 		r.node.Log.Error("tier: the cache refuses every key from now on", "cache", c.Name, "error", cause)
-		r.node.Ledger.VoidHere([]l2.Scope{l2.CacheScope(c.Name)})
+		r.node.Ledger.VoidHere([]l2.Target{l2.CacheTarget(c.Name)})
 	}
 }
 

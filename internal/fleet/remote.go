@@ -28,14 +28,14 @@ type Remote struct {
 	timeout    time.Duration
 	bus        *invalidation.Bus
 	link       link
-	place      *roster.Place
+	membership *roster.Membership
 	acks       roster.Acks
 	backlog    backlog.Backlog
 	journal    journal.Journal
 	cluster    cluster
 	stragglers stragglers
 
-	placeDue       tasks.Signal // raised by each echo, so that a deaf instance lapses
+	membershipDue  tasks.Signal // raised by each echo, so that a deaf instance lapses
 	chores         tasks.Signal
 	registerDue    atomic.Bool // Redis may have lost the caches' descriptions
 	controlDoubted atomic.Bool // it may have lost records of the control record
@@ -44,7 +44,7 @@ type Remote struct {
 }
 
 func connect(n *Node, cfg Config) (err error) {
-	r := &Remote{node: n, timeout: cfg.Timeout, placeDue: tasks.NewSignal(), chores: tasks.NewSignal()}
+	r := &Remote{node: n, timeout: cfg.Timeout, membershipDue: tasks.NewSignal(), chores: tasks.NewSignal()}
 	r.Store, err = l2.New(l2.Config{
 		Redis: cfg.Redis, Prefix: cfg.Prefix, Timeout: cfg.Timeout, Self: n.id, Failed: r.suspect, Published: r.remember,
 	})
@@ -54,13 +54,13 @@ func connect(n *Node, cfg Config) (err error) {
 	n.Remote, n.destination, r.cluster.remote, r.backlog.Reach = r, r, r, reach{r}
 	n.Ledger.Clock = &r.Store.Clock
 	r.Store.Suspend(true)
-	r.place = roster.NewPlace(r.Store, r.rejoinRoster)
+	r.membership = roster.NewMembership(r.Store, r.rejoinRoster)
 	r.link.init(r.checkEchoes)
 	r.bus = invalidation.Listen(subscriber{cfg.Redis, &r.cluster}, listener{r}, r.Store.Channel(), r.Store.Inbox(n.id))
 
 	var ctx context.Context
 	ctx, r.stop = context.WithCancel(context.Background())
-	for _, loop := range []func(context.Context){r.keepBeating, r.keepPlace, r.keepHouse} {
+	for _, loop := range []func(context.Context){r.keepBeating, r.keepMembership, r.keepHouse} {
 		r.loops.Go(func() { loop(ctx) })
 	}
 	if err = r.awaitWelcome(ctx); err != nil {
@@ -96,7 +96,7 @@ func (r *Remote) Patience() time.Duration { return 3*time.Second + 2*r.timeout }
 func (r *Remote) equip(c *Cache) {
 	c.Filter.Bitmaps = filter.Shared{Store: r.Store, Judge: c.Judge}
 	if c.Strong {
-		c.Place, c.Judge.InRoster = r.place, r.place.Held
+		c.Membership, c.Judge.Member = r.membership, r.membership.Held
 	}
 }
 
@@ -108,27 +108,27 @@ func (r *Remote) introduce(ctx context.Context, c *Cache) error {
 		return err
 	}
 	if c.Strong {
-		r.place.AddCache()
-		r.renewPlace(ctx)
+		r.membership.AddCache()
+		r.renewMembership(ctx)
 	}
 	return nil
 }
 
 func (r *Remote) dismiss(ctx context.Context, c *Cache) {
 	if c.Strong {
-		r.place.RemoveCache(ctx)
+		r.membership.RemoveCache(ctx)
 	}
 }
 
-func (r *Remote) keepPlace(ctx context.Context) {
-	for ctx.Err() == nil && tasks.Await(ctx, r.placeDue) == nil {
-		r.renewPlace(ctx)
+func (r *Remote) keepMembership(ctx context.Context) {
+	for ctx.Err() == nil && tasks.Await(ctx, r.membershipDue) == nil {
+		r.renewMembership(ctx)
 	}
 }
 
-func (r *Remote) renewPlace(ctx context.Context) {
+func (r *Remote) renewMembership(ctx context.Context) {
 	if r.node.Ledger.Mode() == health.Healthy {
-		r.place.Renew(ctx)
+		r.membership.Renew(ctx)
 	}
 }
 

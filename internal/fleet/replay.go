@@ -24,8 +24,8 @@ const (
 )
 
 // postpone leaves invalidations to keepHouse.
-func (r *Remote) postpone(keys []backlog.Invalidation, scopes []l2.Scope) {
-	r.backlog.Add(keys, scopes)
+func (r *Remote) postpone(keys []backlog.Invalidation, targets []l2.Target) {
+	r.backlog.Add(keys, targets)
 	r.chores.Raise()
 }
 
@@ -42,10 +42,10 @@ func (r *Remote) postponeKeys(keys []backlog.Invalidation, owed bool) (refused e
 	return refused
 }
 
-// postponeScopes likewise refuses tags, as far as NoLoader caches may carry them.
-func (r *Remote) postponeScopes(scopes []l2.Scope) (refused error) {
+// postponeTargets likewise refuses tags, as far as NoLoader caches may carry them.
+func (r *Remote) postponeTargets(targets []l2.Target) (refused error) {
 	defer r.chores.Raise()
-	if whole := r.backlog.Add(nil, scopes); !whole && (r.node.Ledger.RetainsTags() || len(r.node.taggedWithoutLoader()) > 0) {
+	if whole := r.backlog.Add(nil, targets); !whole && (r.node.Ledger.RetainsTags() || len(r.node.taggedWithoutLoader()) > 0) {
 		return backlogFull("tags")
 	}
 	return nil
@@ -60,13 +60,13 @@ func backlogFull(what string) error {
 
 // Pending reports whether Redis may hold a value of the key that this instance has invalidated.
 func (r *Remote) Pending(c *Cache, text string) bool {
-	return c.gates.mayStandIn(text) || r.backlog.Covers(c.Name, text, c.Tagged && !c.NoLoader)
+	return c.localLocks.mayStandIn(text) || r.backlog.Covers(c.Name, text, c.Tagged && !c.NoLoader)
 }
 
 // reach implements backlog.Reach.
 type reach struct{ *Remote }
 
-func (r reach) Scopes() bool { return r.Store.Reaches(r.Store.ControlKey()) }
+func (r reach) Targets() bool { return r.Store.Reaches(r.Store.ControlKey()) }
 
 func (r reach) Key(key backlog.Invalidation) bool {
 	return r.Store.Reaches(r.Store.Key(key.Cache, key.Text)) && (!key.Filtered || r.Store.ReachesBitmaps(key.Cache)) &&
@@ -109,19 +109,19 @@ func (r *Remote) replay(ctx context.Context) error {
 		}
 		keys, err := r.inFleetOrder(ctx, due.Keys)
 		if err == nil {
-			err = r.resend(ctx, keys, due.Scopes)
+			err = r.resend(ctx, keys, due.Targets)
 		}
 		if err != nil {
 			return err
 		}
-		r.backlog.Settle(due)
+		r.backlog.Remove(due)
 	}
 }
 
 // resend makes invalidations that have been applied here before.
-func (r *Remote) resend(ctx context.Context, keys []backlog.Invalidation, scopes []l2.Scope) (err error) {
-	if len(scopes) > 0 {
-		_, err = r.sendScopes(ctx, r.node.Ledger.WithClears(scopes))
+func (r *Remote) resend(ctx context.Context, keys []backlog.Invalidation, targets []l2.Target) (err error) {
+	if len(targets) > 0 {
+		_, err = r.sendTargets(ctx, r.node.Ledger.WithClears(targets))
 	}
 	if len(keys) == 0 {
 		return err

@@ -13,9 +13,9 @@ import (
 
 // send implements destination.
 func (r *Remote) send(ctx context.Context, ch change) (sent receipt) {
-	if len(ch.scopes) > 0 {
-		if sent.recorded, sent.err = r.sendScopes(ctx, ch.scopes); sent.recorded == nil {
-			sent.refused = r.postponeScopes(ch.scopes)
+	if len(ch.targets) > 0 {
+		if sent.recorded, sent.err = r.sendTargets(ctx, ch.targets); sent.recorded == nil {
+			sent.refused = r.postponeTargets(ch.targets)
 		}
 		return sent
 	}
@@ -78,9 +78,9 @@ func changes(keys []backlog.Invalidation) []l2.Change {
 	return plain
 }
 
-// announce tells the caches' filters that the keys may exist, and returns the failures by cache.
-func (r *Remote) announce(ctx context.Context, keys []backlog.Invalidation) map[string]error {
-	return r.Store.Announce(ctx, filteredByCache(keys))
+// addToFilters tells the caches' filters that the keys may exist, and returns the failures by cache.
+func (r *Remote) addToFilters(ctx context.Context, keys []backlog.Invalidation) map[string]error {
+	return r.Store.AddToFilters(ctx, filteredByCache(keys))
 }
 
 func filteredByCache(keys []backlog.Invalidation) map[string][]string {
@@ -93,18 +93,18 @@ func filteredByCache(keys []backlog.Invalidation) map[string][]string {
 	return texts
 }
 
-// sendKeys announces keys, then invalidates them and releases their locks.
+// sendKeys adds keys to their filters, then invalidates them and releases their locks.
 func (r *Remote) sendKeys(ctx context.Context, keys []backlog.Invalidation) []l2.Result {
-	unannounced := r.announce(ctx, keys)
+	notAdded := r.addToFilters(ctx, keys)
 	results := r.Store.InvalidateEach(ctx, changes(keys))
 	for i, key := range keys {
-		results[i].Err = cmp.Or(results[i].Err, unannounced[key.Cache])
+		results[i].Err = cmp.Or(results[i].Err, notAdded[key.Cache])
 	}
 	return results
 }
 
 func (r *Remote) sendValue(ctx context.Context, key backlog.Invalidation, record *l2.Record) (stored bool, err error) {
-	if err = r.announce(ctx, []backlog.Invalidation{key})[key.Cache]; err == nil {
+	if err = r.addToFilters(ctx, []backlog.Invalidation{key})[key.Cache]; err == nil {
 		deadline := clock.Now().Add(2 * r.Store.Timeout(len(record.Payload))) // one round trip to queue behind, and its own
 		stored, err = r.Store.Set(ctx, key.Change, record, deadline)
 		if !errors.Is(err, l2.ErrDown) { // it may yet arrive, and the replay must come after it
@@ -117,11 +117,11 @@ func (r *Remote) sendValue(ctx context.Context, key backlog.Invalidation, record
 	return stored, err
 }
 
-// sendScopes writes scopes to the control record and the ledger, and returns what was published.
-func (r *Remote) sendScopes(ctx context.Context, scopes []l2.Scope) (*invalidation.Message, error) {
-	notice, judged, err := r.record(ctx, scopes)
+// sendTargets writes targets to the control record and the ledger, and returns what was published.
+func (r *Remote) sendTargets(ctx context.Context, targets []l2.Target) (*invalidation.Message, error) {
+	notice, judged, err := r.record(ctx, targets)
 	if errors.Is(err, l2.ErrBehind) && r.Sync(ctx) == nil { // which has restored the control record
-		notice, judged, err = r.record(ctx, scopes)
+		notice, judged, err = r.record(ctx, targets)
 	}
 	if err == nil && !judged {
 		err = r.Sync(ctx)
@@ -129,27 +129,27 @@ func (r *Remote) sendScopes(ctx context.Context, scopes []l2.Scope) (*invalidati
 	return notice, err
 }
 
-// record is one try of that. judged is false if entries are not judged by the scopes until a heartbeat.
-func (r *Remote) record(ctx context.Context, scopes []l2.Scope) (notice *invalidation.Message, judged bool, err error) {
+// record is one try of that. judged is false if entries are not judged by the targets until a heartbeat.
+func (r *Remote) record(ctx context.Context, targets []l2.Target) (notice *invalidation.Message, judged bool, err error) {
 	notice = &invalidation.Message{Kind: invalidation.Void, Origin: r.node.id}
-	for _, scope := range scopes {
-		notice.Items = append(notice.Items, string(scope))
+	for _, target := range targets {
+		notice.Items = append(notice.Items, string(target))
 	}
 	known, _ := r.node.Ledger.Progress()
-	stamp, before, err := r.Store.Void(ctx, known, notice.Encode(), scopes)
+	stamp, before, err := r.Store.Void(ctx, known, notice.Encode(), targets)
 	if err != nil {
 		return nil, false, err
 	}
 	notice.Numbers = []int64{0, stamp.Epoch, before, stamp.Counter}
-	return notice, r.node.Ledger.Record(scopes, stamp, before), nil
+	return notice, r.node.Ledger.Record(targets, stamp, before), nil
 }
 
 // DeclareLargeValues has every instance read the cache's keys with time for a large value.
 func (r *Remote) DeclareLargeValues(ctx context.Context, c *Cache) {
-	_, _, _ = r.record(ctx, []l2.Scope{c.Judge.LargeScope()}) // the next large value tries again
+	_, _, _ = r.record(ctx, []l2.Target{c.Judge.LargeTarget()}) // the next large value tries again
 }
 
 // confirm implements destination.
 func (r *Remote) confirm(ctx context.Context, notices []*invalidation.Message, rosterRequired bool) error {
-	return r.acks.Await(ctx, r.Store.Summon, notices, rosterRequired)
+	return r.acks.Await(ctx, r.Store.RequestAcks, notices, rosterRequired)
 }

@@ -21,8 +21,8 @@ type keyName struct{ cache, text string }
 
 // straggler is all those of one key.
 type straggler struct {
-	puts    int
-	settled chan struct{}
+	puts int
+	over chan struct{}
 }
 
 func (all *stragglers) add(cache, text string) (forget func()) {
@@ -34,7 +34,7 @@ func (all *stragglers) add(cache, text string) (forget func()) {
 	key := keyName{cache, text}
 	s := all.byKey[key]
 	if s == nil {
-		s = &straggler{settled: make(chan struct{})}
+		s = &straggler{over: make(chan struct{})}
 		all.byKey[key] = s
 	}
 	s.puts++
@@ -45,7 +45,7 @@ func (all *stragglers) add(cache, text string) (forget func()) {
 		all.count.Add(-1)
 		if s.puts--; s.puts == 0 {
 			delete(all.byKey, key)
-			close(s.settled)
+			close(s.over)
 		}
 	}
 }
@@ -61,7 +61,7 @@ func (all *stragglers) of(cache, text string) *straggler {
 
 func (all *stragglers) await(ctx context.Context, cache, text string) error {
 	if s := all.of(cache, text); s != nil {
-		return tasks.Await(ctx, s.settled)
+		return tasks.Await(ctx, s.over)
 	}
 	return nil
 }

@@ -17,12 +17,12 @@ func (n *Node) DeleteTags(ctx context.Context, tags ...string) (err error) {
 	}
 	strong := slices.ContainsFunc(n.allCaches(), func(c *Cache) bool { return c.Strong })
 	for batch := range slices.Chunk(tags, Batch) {
-		scopes := make([]l2.Scope, len(batch))
+		targets := make([]l2.Target, len(batch))
 		for i, tag := range batch {
-			scopes[i] = l2.TagScope(tag)
+			targets[i] = l2.TagTarget(tag)
 		}
 		n.sweepBeforeForgetting(len(batch))
-		err = worse(err, n.apply(ctx, n.destination, change{scopes: scopes, strong: strong}))
+		err = worse(err, n.apply(ctx, n.destination, change{targets: targets, strong: strong}))
 	}
 	return err
 }

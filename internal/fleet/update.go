@@ -21,7 +21,7 @@ type Lock struct {
 	node         *Node
 	lost         func(error)
 	stopRenewing func()
-	gates        []func() // that release them
+	localLocks   []func() // that release them
 
 	mu   sync.Mutex  // held to change a key's Lock, which the renewals read
 	keys []keyChange // in the order in which every instance takes them
@@ -36,12 +36,12 @@ func (n *Node) Lock(ctx context.Context, keys []Key, lost func(error)) (_ *Lock,
 		return cmp.Or(cmp.Compare(a.Cache.Name, b.Cache.Name), cmp.Compare(a.Text, b.Text))
 	})
 	for _, key := range slices.Compact(keys) {
-		release, err := key.Cache.gates.enter(ctx, key.Text, wholeGate)
+		release, err := key.Cache.localLocks.enter(ctx, key.Text, wholeLock)
 		if err != nil {
-			l.releaseGates()
+			l.releaseLocalLocks()
 			return nil, err
 		}
-		l.keys, l.gates = append(l.keys, key.Cache.keyChange(key.Text)), append(l.gates, release)
+		l.keys, l.localLocks = append(l.keys, key.Cache.keyChange(key.Text)), append(l.localLocks, release)
 	}
 
 	l.stopRenewing, err = n.destination.lock(ctx, l)
@@ -72,7 +72,7 @@ func (l *Lock) Delete(ctx context.Context) error {
 // Unlock invalidates the keys again and frees them. Unless the write is known to have committed, what
 // is loaded within LateCommit expires then. Its only error is ErrDeferred.
 func (l *Lock) Unlock(ctx context.Context, committed bool) error {
-	defer l.releaseGates()
+	defer l.releaseLocalLocks()
 	l.stopRenewing()
 	for i, key := range l.keys {
 		key.cache.Sent.Add(1)
@@ -86,7 +86,7 @@ func (l *Lock) Unlock(ctx context.Context, committed bool) error {
 
 // abandon frees the keys of a write that never ran, without waiting for Redis.
 func (l *Lock) abandon() {
-	defer l.releaseGates()
+	defer l.releaseLocalLocks()
 	l.stopRenewing()
 	for _, key := range l.keys {
 		if key.Lock.Token != "" {
@@ -95,8 +95,8 @@ func (l *Lock) abandon() {
 	}
 }
 
-func (l *Lock) releaseGates() {
-	for _, release := range l.gates {
+func (l *Lock) releaseLocalLocks() {
+	for _, release := range l.localLocks {
 		release()
 	}
 }

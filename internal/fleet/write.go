@@ -18,13 +18,13 @@ import (
 // Batch is the most keys or tags that one step handles.
 const Batch = 500
 
-// change is a write: keys, or else scopes.
+// change is a write: keys, or else targets.
 type change struct {
 	keys    []keyChange
 	value   *Value // to be stored under the one key
 	unlocks bool   // the keys are those of a Lock, which ends
-	scopes  []l2.Scope
-	// strong says that the roster must exist for the scopes to be confirmed. Tags are confirmed even
+	targets []l2.Target
+	// strong says that the roster must exist for the targets to be confirmed. Tags are confirmed even
 	// without it, since a strong cache elsewhere may carry them.
 	strong bool
 }
@@ -46,7 +46,7 @@ type Value struct {
 type receipt struct {
 	stored   bool                  // the value is in the destination
 	lockHeld []bool                // by key: its lock had been held throughout
-	recorded *invalidation.Message // the scopes as Redis recorded them; nil if it did not
+	recorded *invalidation.Message // the targets as Redis recorded them; nil if it did not
 	err      error                 // why some of the change has been deferred
 	refused  error                 // why some of it has been neither sent nor deferred
 }
@@ -73,11 +73,11 @@ func (n *Node) apply(ctx context.Context, to destination, ch change) error {
 }
 
 func (n *Node) applyHere(ch change, sent receipt) {
-	if len(ch.scopes) > 0 && sent.recorded == nil { // else the ledger has them
-		n.Ledger.VoidHere(ch.scopes)
+	if len(ch.targets) > 0 && sent.recorded == nil { // else the ledger has them
+		n.Ledger.VoidHere(ch.targets)
 	}
 	for _, key := range ch.keys {
-		if sent.stored && !key.cache.gates.inUse(key.Text) {
+		if sent.stored && !key.cache.localLocks.inUse(key.Text) {
 			key.cache.noteLag(key.Text, key.Lag)
 			ch.value.Install()
 		} else {
@@ -90,7 +90,7 @@ func (n *Node) applyHere(ch change, sent receipt) {
 // throughout, they did so when it was taken, and nobody has loaded the key since.
 func (ch change) toConfirm(sent receipt) (notices []*invalidation.Message) {
 	if sent.recorded != nil {
-		if _, tags := ch.scopes[0].Tag(); tags || ch.strong {
+		if _, tags := ch.targets[0].Tag(); tags || ch.strong {
 			notices = append(notices, sent.recorded)
 		}
 	}
@@ -152,7 +152,7 @@ func (c *Cache) Set(ctx context.Context, text string, value *Value) error {
 // Clear voids all of the cache's entries everywhere. Its only error is ErrDeferred.
 func (c *Cache) Clear(ctx context.Context) error {
 	c.Sent.Add(1)
-	return c.node.apply(ctx, c.destination, change{scopes: []l2.Scope{l2.CacheScope(c.Name)}, strong: c.Strong})
+	return c.node.apply(ctx, c.destination, change{targets: []l2.Target{l2.CacheTarget(c.Name)}, strong: c.Strong})
 }
 
 // MaxBypass is the longest that a cache can be bypassed for.
@@ -160,7 +160,7 @@ const MaxBypass = 24 * time.Hour
 
 // Bypass has every instance answer from the loader for d, and clears the cache. Zero ends that.
 func (c *Cache) Bypass(ctx context.Context, d time.Duration) error {
-	scopes := []l2.Scope{c.Judge.BypassScope(d)} // first, so that a fetch which outlives the Clear knows of it
+	targets := []l2.Target{c.Judge.BypassTarget(d)} // first, so that a fetch which outlives the Clear knows of it
 	switch {
 	case c.NoLoader:
 		return fmt.Errorf("tier: cache %q has NoLoader, so it cannot be bypassed: nothing else has its values", c.Name)
@@ -168,7 +168,7 @@ func (c *Cache) Bypass(ctx context.Context, d time.Duration) error {
 		return fmt.Errorf("tier: a bypass lasts from a millisecond to %v, not %v; 0 ends one", MaxBypass, d)
 	case d > 0:
 		c.Sent.Add(1)
-		scopes = append(scopes, l2.CacheScope(c.Name))
+		targets = append(targets, l2.CacheTarget(c.Name))
 	}
-	return c.node.apply(ctx, c.destination, change{scopes: scopes, strong: c.Strong})
+	return c.node.apply(ctx, c.destination, change{targets: targets, strong: c.Strong})
 }

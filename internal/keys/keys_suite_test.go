@@ -5,9 +5,8 @@ import (
 
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
+
+	. "github.com/tiercache/tiercache/testkit/harness"
 )
 
-func TestKeys(t *testing.T) {
-	RegisterFailHandler(Fail)
-	RunSpecs(t, "Keys")
-}
+func TestKeys(t *testing.T) { Run(t, "Keys") }

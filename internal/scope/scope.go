@@ -25,10 +25,10 @@ type Scope struct {
 
 // Rules say how reads behave inside a Scope. All but Derivation hold for the loads below it too.
 type Rules struct {
-	// Strict reads build a value that goes to Redis, so they trust no copy that Redis has not confirmed.
-	Strict bool
-	// Impatient reads are keeping a writer waiting, so they wait for nobody's lease or lock.
-	Impatient bool
+	// AskRedis is for reads that build a value that goes to Redis, so they trust no copy that Redis has not confirmed.
+	AskRedis bool
+	// NoWait is for reads that are keeping a writer waiting, so they wait for nobody's lease or lock.
+	NoWait bool
 	// Derivation, if set, records the reads.
 	Derivation *derive.Derivation
 }
@@ -68,11 +68,11 @@ func seesHits(ctx context.Context) bool {
 	return s != nil && s.watchful()
 }
 
-func (r Rules) watchful() bool { return r.Strict || r.Derivation != nil }
+func (r Rules) watchful() bool { return r.AskRedis || r.Derivation != nil }
 
 func (s *Scope) begin(outer *Scope) {
 	if s.outer = outer; outer != nil {
-		s.Strict, s.Impatient = s.Strict || outer.Strict, s.Impatient || outer.Impatient
+		s.AskRedis, s.NoWait = s.AskRedis || outer.AskRedis, s.NoWait || outer.NoWait
 		s.load.depth += outer.load.depth
 	}
 	if s.watchful() {

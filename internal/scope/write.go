@@ -22,7 +22,7 @@ type Invalidation func(context.Context) error
 // Write begins the Scope of a write that has locked the keys. Its context also ends with stop, until End.
 func Write(caller, stop context.Context, locked map[fleet.Key]bool) (*Scope, context.Context) {
 	// It lends a permit of its own, since all of MaxLoads may be with loaders that wait for its keys.
-	s := &Scope{Rules: Rules{Impatient: true}, write: &write{locked: locked}}
+	s := &Scope{Rules: Rules{NoWait: true}, write: &write{locked: locked}}
 	s.lender = s
 	s.begin(Of(caller))
 	return s, s.Inside(writeContext{caller, stop, s})
@@ -39,7 +39,7 @@ func (s *Scope) Locks(key fleet.Key) bool {
 }
 
 func (s *Scope) writes(yield func(*write) bool) {
-	for ; s != nil && s.Impatient; s = s.outer {
+	for ; s != nil && s.NoWait; s = s.outer {
 		if s.write != nil && !s.over.Load() && !yield(s.write) {
 			return
 		}

@@ -10,9 +10,10 @@ import (
 
 	"github.com/tiercache/tiercache/codec"
 	"github.com/tiercache/tiercache/internal/values"
+	. "github.com/tiercache/tiercache/testkit/harness"
 )
 
-var berlin = must(time.LoadLocation("Europe/Berlin"))
+var berlin = Must(time.LoadLocation("Europe/Berlin"))
 
 func newYear(zone *time.Location) time.Time { return time.Date(2026, 1, 1, 0, 0, 0, 0, zone) }
 
@@ -61,15 +62,15 @@ var _ = Describe("An annex", func() {
 		e, _, err := handler[sample](nil).RoundTrip(v)
 		Expect(err).NotTo(HaveOccurred())
 		Expect(hex.EncodeToString(e.Annex)).To(Equal(golden))
-		Expect(handler[sample](nil).Decode(withAnnex(must(hex.DecodeString(golden))))).To(Equal(v))
+		Expect(handler[sample](nil).Decode(withAnnex(Must(hex.DecodeString(golden))))).To(Equal(v))
 	})
 
 	It("may be missing, as in the entries of earlier releases", func() {
-		Expect(must(handler[sample](nil).Decode(withAnnex(nil))).Times[0]).To(BeTemporally("==", v.Times[0]))
+		Expect(Must(handler[sample](nil).Decode(withAnnex(nil))).Times[0]).To(BeTemporally("==", v.Times[0]))
 	})
 
 	It("is refused when it is cut short, too long or of another version", func() {
-		annex := must(hex.DecodeString(golden))
+		annex := Must(hex.DecodeString(golden))
 		for _, bad := range [][]byte{annex[:len(annex)-1], append([]byte{2}, annex[1:]...), append(annex, 0)} {
 			Expect(handler[sample](nil).Decode(withAnnex(bad))).Error().To(MatchError(ContainSubstring("annex is damaged")))
 		}
@@ -77,7 +78,7 @@ var _ = Describe("An annex", func() {
 
 	It("is refused with another value's payload", func() {
 		for _, n := range []int{3, 5} {
-			e := values.Encoded{Payload: encode(nil, sample{Times: make([]time.Time, n)}), Annex: must(hex.DecodeString(golden))}
+			e := values.Encoded{Payload: encode(nil, sample{Times: make([]time.Time, n)}), Annex: Must(hex.DecodeString(golden))}
 			Expect(handler[sample](nil).Decode(e)).Error().To(MatchError(ContainSubstring("does not fit")))
 		}
 	})
@@ -86,7 +87,7 @@ var _ = Describe("An annex", func() {
 		e, _, err := handler[time.Time](nil).RoundTrip(newYear(time.UTC).Add(-time.Hour * 13))
 		Expect(err).NotTo(HaveOccurred())
 		e.Annex = append([]byte("\x01\x01"+note), e.Annex[3:]...) // in place of the note for UTC
-		Expect(must(handler[time.Time](nil).Decode(e)).Format(time.RFC3339 + " MST")).To(Equal("2026-01-01T00:01:00+13:01 XST"))
+		Expect(Must(handler[time.Time](nil).Decode(e)).Format(time.RFC3339 + " MST")).To(Equal("2026-01-01T00:01:00+13:01 XST"))
 	},
 		Entry("another local zone", "L\x98\xdc\x05\x03XST"),
 		Entry("a zone that it lacks", "Z\x98\xdc\x05\x03XST\x09Mars/Base"),

@@ -11,6 +11,8 @@ import (
 
 	"github.com/tiercache/tiercache/codec"
 	"github.com/tiercache/tiercache/internal/values"
+	. "github.com/tiercache/tiercache/testkit/harness"
+	"github.com/tiercache/tiercache/testkit/valuetest"
 )
 
 type item struct {
@@ -50,7 +52,7 @@ func newPlayer(items int) player {
 }
 
 func BenchmarkPlayer(b *testing.B) {
-	h, err := values.For[player](nil, 0, false)
+	h, err := valuetest.For[player](nil, 0, false)
 	if err != nil {
 		b.Fatal(err)
 	}
@@ -96,7 +98,7 @@ func BenchmarkRoundTrip(b *testing.B) {
 
 // benchmarkRoundTrip alternates the two, so that a busy machine slows both alike.
 func benchmarkRoundTrip[V any](b *testing.B, name string, c codec.Codec, v V) {
-	h := must(values.For[V](c, 0, false))
+	h := Must(valuetest.For[V](c, 0, false))
 	b.Run(name, func(b *testing.B) {
 		var ratios []float64
 		timed := func(roundTrip func(V) error) float64 {
@@ -107,7 +109,7 @@ func benchmarkRoundTrip[V any](b *testing.B, name string, c codec.Codec, v V) {
 			return float64(time.Since(start))
 		}
 		for b.Loop() {
-			bare := timed(func(v V) error { return c.Unmarshal(must(c.Marshal(&v)), new(V)) })
+			bare := timed(func(v V) error { return c.Unmarshal(Must(c.Marshal(&v)), new(V)) })
 			checked := timed(func(v V) error {
 				_, _, err := h.RoundTrip(v)
 				return err

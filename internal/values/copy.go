@@ -11,43 +11,51 @@ import (
 	"github.com/tiercache/tiercache/codec"
 )
 
-// copierFor picks the cheapest way to give a caller its own V. It is nil if assignment will do.
-func copierFor[V any](base codec.Codec) func(V) V {
-	t := reflect.TypeFor[V]()
-	if plain(t) {
-		return nil
+// Copier picks the cheapest way to give a caller its own V, the handler's type. It is nil if assignment
+// will do. It is typed, since every hit calls it.
+func Copier[V any](h *Handler) (func(V) V, error) {
+	if plain(h.typ) && h.codec != nil {
+		return nil, nil
 	}
-	if own := ownClone[V](); own != nil {
-		return own
-	}
-	if cloner, ok := base.(codec.Cloner); ok {
-		return typed[V](cloner.Clone)
-	}
-	library := libraryFor(t)
-	if mayDecodeCyclic(t, tagKey(base)) {
-		return typed[V](library.CloneSlowly)
-	}
-	return plannedCopy[V](library)
-}
-
-// unencodedCopierFor is copierFor for values that no codec has vetted, and that may be cyclic.
-func unencodedCopierFor[V any]() (func(V) V, error) {
 	if own := ownClone[V](); own != nil {
 		return own, nil
 	}
-	t := reflect.TypeFor[V]()
+	switch whole, plan, err := h.copying(); {
+	case whole != nil:
+		return typed[V](whole), nil
+	case plan != nil:
+		return planned[V](plan), nil
+	default:
+		return nil, err
+	}
+}
+
+// copying returns a function that copies a value whole, or else a plan, or neither if none is needed.
+func (h *Handler) copying() (whole func(any) any, plan detach, err error) {
+	if cloner, ok := h.base.(codec.Cloner); ok {
+		return cloner.Clone, nil, nil
+	}
+	mayBeCyclic := mayDecodeCyclic(h.typ, h.tagKey)
+	if h.codec == nil { // so nothing has vetted the type or its values
+		if err := checkCopyable(h.typ); err != nil {
+			return nil, nil, err
+		}
+		mayBeCyclic = unbounded(h.typ, everyField)
+	}
+	library := libraryFor(h.typ)
+	if mayBeCyclic {
+		return library.CloneSlowly, nil, nil
+	}
+	return nil, planFor(h.typ, library), nil
+}
+
+func checkCopyable(t reflect.Type) error {
 	for _, part := range reachable(t) {
 		if k := part.Kind(); k == reflect.Func || k == reflect.Chan || k == reflect.UnsafePointer {
-			return nil, fmt.Errorf("value type %s cannot be copied, as it holds a %s: set Shared and never modify a value, or give the type a Clone method", t, part)
+			return fmt.Errorf("value type %s cannot be copied, as it holds a %s: set Shared and never modify a value, or give the type a Clone method", t, part)
 		}
 	}
-	switch {
-	case plain(t):
-		return nil, nil
-	case unbounded(t, everyField):
-		return typed[V](libraryFor(t).CloneSlowly), nil
-	}
-	return plannedCopy[V](libraryFor(t)), nil
+	return nil
 }
 
 // plain reports whether assigning a value of t shares nothing that can change.

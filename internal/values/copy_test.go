@@ -10,7 +10,7 @@ import (
 	. "github.com/onsi/gomega"
 
 	"github.com/tiercache/tiercache/codec"
-	"github.com/tiercache/tiercache/internal/values"
+	"github.com/tiercache/tiercache/testkit/valuetest"
 )
 
 type (
@@ -85,7 +85,7 @@ var _ = Describe("A copy", func() {
 			When  time.Time
 			Addr  netip.Addr
 		}](nil).Copy).To(BeNil())
-		Expect(values.For[player](nil, 0, true)).To(HaveField("Copy", BeNil()))
+		Expect(valuetest.For[player](nil, 0, true)).To(HaveField("Copy", BeNil()))
 	})
 
 	It("is equal, and shares nothing with the original or with other copies", func() {

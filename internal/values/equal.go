@@ -17,26 +17,26 @@ const (
 	wholeValue = "(value)"
 )
 
-// Equal reports whether two decoded values mean the same. It asks V's own Equal method, or else the
+// Equal reports whether two decoded values mean the same. It asks the type's own Equal method, or else the
 // codec, or else compares deeply: by the Equal method of each part that has one, with NaN equal to
 // NaN, and without the fields that the codec is told to leave out. Funcs are equal only if nil.
-func (h *Handler[V]) Equal(a, b V) bool {
-	if h.comparer != nil && !hasEqualMethod(reflect.TypeFor[V]()) {
-		return h.comparer.Equal(a, b)
+func (h *Handler) Equal(a, b any) bool {
+	if h.comparer != nil && !hasEqualMethod(h.typ) {
+		return h.comparer.Equal(pointee(a).Interface(), pointee(b).Interface())
 	}
 	c := comparison{tagKey: h.tagKey, limit: 1}
-	c.compare(reflect.ValueOf(&a).Elem(), reflect.ValueOf(&b).Elem())
+	c.compare(pointee(a), pointee(b))
 	return len(c.found) == 0
 }
 
 // Differences returns the paths of up to 8 fields in which two values differ, such as "Bag[].Count",
 // or nil if they are Equal. A path holds no contents, not even a map's key or a slice's index.
-func (h *Handler[V]) Differences(a, b V) []string {
+func (h *Handler) Differences(a, b any) []string {
 	if h.Equal(a, b) {
 		return nil
 	}
 	c := comparison{tagKey: h.tagKey, limit: maxDifferences, lookInside: true}
-	c.compare(reflect.ValueOf(&a).Elem(), reflect.ValueOf(&b).Elem())
+	c.compare(pointee(a), pointee(b))
 	if len(c.found) == 0 {
 		return []string{wholeValue}
 	}

@@ -11,7 +11,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/tiercache/tiercache/codec/proto"
-	"github.com/tiercache/tiercache/internal/values"
+	"github.com/tiercache/tiercache/testkit/valuetest"
 )
 
 // stamped says itself which of its fields matter.
@@ -23,9 +23,9 @@ type touchy struct{ N int }
 
 func (touchy) Equal(touchy) bool { panic("comparing") }
 
-func unencoded[V any](shared bool) *values.Handler[V] {
+func unencoded[V any](shared bool) *valuetest.Handler[V] {
 	GinkgoHelper()
-	h, err := values.Unencoded[V](shared)
+	h, err := valuetest.Unencoded[V](shared)
 	Expect(err).NotTo(HaveOccurred())
 	return h
 }
@@ -82,7 +82,7 @@ var _ = Describe("Comparing values", func() {
 	It("compares protobuf messages by their contents, whether or not they have been encoded", func() {
 		fresh, used := durationpb.New(time.Second), durationpb.New(time.Second)
 		Expect(protobuf.Marshal(used)).NotTo(BeEmpty())
-		for _, h := range []*values.Handler[*durationpb.Duration]{unencoded[*durationpb.Duration](true), handler[*durationpb.Duration](proto.Codec())} {
+		for _, h := range []*valuetest.Handler[*durationpb.Duration]{unencoded[*durationpb.Duration](true), handler[*durationpb.Duration](proto.Codec())} {
 			Expect(h.Equal(fresh, used)).To(BeTrue())
 			Expect(h.Differences(used, durationpb.New(time.Minute))).To(ConsistOf("Seconds"))
 		}
@@ -112,7 +112,7 @@ var _ = Describe("A value that is never encoded", func() {
 
 	It("may hold a func only if it is shared, and then always differs", func() {
 		type board struct{ Less func() }
-		Expect(values.Unencoded[board](false)).Error().To(MatchError(ContainSubstring("set Shared")))
+		Expect(valuetest.Unencoded[board](false)).Error().To(MatchError(ContainSubstring("set Shared")))
 		h := unencoded[board](true)
 		Expect(h.Copy).To(BeNil())
 		Expect(h.Equal(board{func() {}}, board{func() {}})).To(BeFalse())

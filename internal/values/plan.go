@@ -19,12 +19,15 @@ type planner struct {
 	plans   map[reflect.Type]detach
 }
 
-// plannedCopy returns a deep copy for values of V that have no cycle.
-func plannedCopy[V any](library clone.Cloner) func(V) V {
+// planFor is for values that have no cycle. It returns nil for a plain type.
+func planFor(t reflect.Type, library clone.Cloner) detach {
 	p := planner{plans: map[reflect.Type]detach{}, library: func(dst, src reflect.Value) {
 		dst.Set(reflect.ValueOf(library.Clone(src.Interface())))
 	}}
-	plan := p.plan(reflect.TypeFor[V]())
+	return p.plan(t)
+}
+
+func planned[V any](plan detach) func(V) V {
 	// Reflection needs both values on the heap.
 	type pair struct{ dst, src V }
 	scratch := sync.Pool{New: func() any { return new(pair) }}

@@ -33,11 +33,11 @@ func damaged(g *generator, data []byte) []byte {
 
 var _ = DescribeTableSubtree("For generated types and values", func(c codec.Codec) {
 	// Each seed makes one type. Another --seed tries other types.
-	eachType := func(types int, try func(*generator, reflect.Type, *values.Dynamic)) {
+	eachType := func(types int, try func(*generator, reflect.Type, *values.Handler)) {
 		for i := range types {
 			g := &generator{Rand: rand.New(rand.NewPCG(uint64(GinkgoRandomSeed()), uint64(i))), json: c == codec.JSON()}
 			t := g.structType(3)
-			h, err := values.ForType(t, c)
+			h, err := values.For(t, c, 0)
 			Expect(err).NotTo(HaveOccurred())
 			try(g, t, h)
 		}
@@ -45,7 +45,7 @@ var _ = DescribeTableSubtree("For generated types and values", func(c codec.Code
 
 	It("the writer and a later reader get what went in, or the error names a field that cannot be kept", func() {
 		kept, refused := 0, 0
-		eachType(300, func(g *generator, t reflect.Type, h *values.Dynamic) {
+		eachType(300, func(g *generator, t reflect.Type, h *values.Handler) {
 			for range 4 {
 				sent, first, later := reflect.New(t), reflect.New(t), reflect.New(t)
 				g.doomed = nil
@@ -75,7 +75,7 @@ var _ = DescribeTableSubtree("For generated types and values", func(c codec.Code
 
 	It("a damaged annex never panics", func() {
 		noticed := 0
-		eachType(100, func(g *generator, t reflect.Type, h *values.Dynamic) {
+		eachType(100, func(g *generator, t reflect.Type, h *values.Handler) {
 			sent := reflect.New(t)
 			g.fill(sent.Elem(), "")
 			e, _ := h.RoundTrip(sent.Interface(), reflect.New(t).Interface())
@@ -90,7 +90,7 @@ var _ = DescribeTableSubtree("For generated types and values", func(c codec.Code
 	})
 
 	It("a schema reads itself and nothing damaged, and never panics even if the checksum fits", func() {
-		eachType(40, func(g *generator, _ reflect.Type, h *values.Dynamic) {
+		eachType(40, func(g *generator, _ reflect.Type, h *values.Handler) {
 			stored := h.Schema.Encode()
 			Expect(h.Schema.Reads(stored)).To(BeTrue())
 			for range 15 {

@@ -23,6 +23,7 @@ import (
 
 	"github.com/tiercache/tiercache/codec"
 	"github.com/tiercache/tiercache/internal/values"
+	. "github.com/tiercache/tiercache/testkit/harness"
 )
 
 type (
@@ -90,13 +91,6 @@ func (c *clamped) UnmarshalJSON(data []byte) error {
 	err := json.Unmarshal(data, (*fields)(c))
 	c.N = min(c.N, 10)
 	return err
-}
-
-func must[T any](v T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return v
 }
 
 // stored returns what a later reader gets, having checked that the writer got the same.
@@ -221,7 +215,7 @@ var _ = DescribeTableSubtree("A round trip", func(c codec.Codec) {
 
 var _ = Describe("A round trip", func() {
 	It("keeps a URL, a NaN and bytes that are not UTF-8 under msgpack", func() {
-		expectKept(nil, boxed(must(url.Parse("https://ann:pw@example.com/a%2Fb?q=1#top"))))
+		expectKept(nil, boxed(Must(url.Parse("https://ann:pw@example.com/a%2Fb?q=1#top"))))
 		Expect(stored(nil, boxed(url.URL{Scheme: "https", Host: "example.com", Path: "a b"})).Part.Path).To(Equal("/a b"))
 		_, got, err := handler[any](nil).RoundTrip(math.NaN())
 		Expect(err).NotTo(HaveOccurred())
@@ -247,7 +241,7 @@ var _ = Describe("A round trip", func() {
 		v := boxed(time.Date(2026, 1, 1, 0, 0, 0, 0, berlin))
 		e, _, err := handler[box[time.Time]](nil).RoundTrip(v)
 		Expect(err).NotTo(HaveOccurred())
-		Expect(e.Payload).To(Equal(must(msgpack.Marshal(v))))
+		Expect(e.Payload).To(Equal(Must(msgpack.Marshal(v))))
 	})
 
 	It("makes no pass over a type that has no marshalers, and no annex", func() {

@@ -8,6 +8,8 @@ import (
 
 	"github.com/tiercache/tiercache/codec"
 	"github.com/tiercache/tiercache/internal/values"
+	. "github.com/tiercache/tiercache/testkit/harness"
+	"github.com/tiercache/tiercache/testkit/valuetest"
 )
 
 // deploy is what a build with the type New makes of the entries of one with the type Old.
@@ -70,7 +72,7 @@ var _ = DescribeTableSubtree("A schema", func(c codec.Codec) {
 
 	It("reads nothing of another version or codec", func() {
 		ours := handler[guild](c)
-		for _, theirs := range []*values.Handler[guild]{must(values.For[guild](c, 1, false)), handler[guild](codec.Compress(c))} {
+		for _, theirs := range []*valuetest.Handler[guild]{Must(valuetest.For[guild](c, 1, false)), handler[guild](codec.Compress(c))} {
 			Expect(ours.Schema.Reads(theirs.Schema.Encode())).To(BeFalse())
 			Expect(ours.Schema.GrewFrom(theirs.Shape)).To(BeFalse())
 		}
@@ -140,7 +142,7 @@ var _ = Describe("A field that is hidden from JSON", func() {
 
 	It("is refused at any depth, with the remedies", func() {
 		for _, c := range []codec.Codec{nil, codec.Compress(nil), codec.MsgpackStoring("Other")} {
-			Expect(values.For[box[[]*untagged]](c, 0, false)).Error().To(MatchError(MatchRegexp(
+			Expect(valuetest.For[box[[]*untagged]](c, 0, false)).Error().To(MatchError(MatchRegexp(
 				`field Part\[\].Password .*in clear.*msgpack:"-".*msgpack:"Password".*MsgpackStoring\("Password"\)`)))
 		}
 	})

@@ -5,7 +5,7 @@ import (
 	. "github.com/onsi/gomega"
 
 	"github.com/tiercache/tiercache/codec"
-	"github.com/tiercache/tiercache/internal/values"
+	"github.com/tiercache/tiercache/testkit/valuetest"
 )
 
 func shape[V any]() uint64 { return handler[V](nil).Shape }
@@ -48,7 +48,7 @@ var _ = Describe("A shape", func() {
 	})
 
 	It("changes with any field, the codec and the version", func() {
-		second, err := values.For[struct{ Gold int }](nil, 2, false)
+		second, err := valuetest.For[struct{ Gold int }](nil, 2, false)
 		Expect(err).NotTo(HaveOccurred())
 		shapes := []uint64{
 			shape[struct{ Gold int }](),

@@ -1,6 +1,10 @@
 package values
 
-import "github.com/tiercache/tiercache/codec"
+import (
+	"reflect"
+
+	"github.com/tiercache/tiercache/codec"
+)
 
 // compressor is what codec.Compress returns.
 type compressor interface {
@@ -10,7 +14,7 @@ type compressor interface {
 }
 
 // Size returns the length of a payload before compression.
-func (h *Handler[V]) Size(payload []byte) int {
+func (h *Handler) Size(payload []byte) int {
 	wrapper, ok := h.codec.(unwrapper)
 	if !ok {
 		return len(payload)
@@ -20,7 +24,7 @@ func (h *Handler[V]) Size(payload []byte) int {
 		return c.DecompressedSize(payload)
 	}
 	// No header tells what is under several layers, or under a user's, such as encryption.
-	v := new(V)
+	v := reflect.New(h.typ).Interface()
 	if unmarshal(h.codec, payload, v) != nil {
 		return len(payload)
 	}

@@ -31,89 +31,60 @@ type Encoded struct {
 	Annex []byte
 }
 
-// Handler handles values of type V. It is safe for concurrent use.
-type Handler[V any] struct {
-	// Shape fingerprints V's structure, the codec's name and the version.
+// Handler handles the values of one type. It is given pointers to them, and so is compiled once for all
+// types. It is safe for concurrent use.
+type Handler struct {
+	// Shape fingerprints the type's structure, the codec's name and the version.
 	// It is the same in every process, whatever the types and packages are called.
 	Shape uint64
 	// Schema tells which other builds' values this one can read.
 	Schema Schema
 	// Codec is the codec's name.
 	Codec string
-	// Copy returns a private copy of a value that Decode returned.
-	// It is nil if values are shared, or if assigning one already copies it.
-	Copy func(V) V
 
 	coder
 	comparer codec.Comparer  // or nil
 	untagged func() []uint64 // the other shapes that hold the same data
 }
 
-// For returns the handler of V under c, or under msgpack if c is nil.
+// For returns the handler of t under c, or under msgpack if c is nil.
 // It refuses a type that the codec would damage.
-func For[V any](c codec.Codec, version int, shared bool) (*Handler[V], error) {
+func For(t reflect.Type, c codec.Codec, version int) (*Handler, error) {
 	if c == nil {
 		c = codec.Msgpack()
 	}
-	t := reflect.TypeFor[V]()
 	coder, err := coderFor(t, c)
 	if err != nil {
 		return nil, err
 	}
-	h := &Handler[V]{
+	h := &Handler{
 		Shape: shapeOf(t, c, version), Schema: schemaOf(coder.root, c, version), Codec: c.Name(),
 		coder: coder, untagged: sync.OnceValue(func() []uint64 { return untaggedShapes(t, c, version) }),
 	}
 	h.comparer, _ = coder.base.(codec.Comparer)
-	if !shared {
-		h.Copy = copierFor[V](coder.base)
-	}
 	return h, nil
 }
 
-// Unencoded returns a handler for values that never leave the process. It has no codec, so only
-// Copy, Equal, Differences and RoundTrip may be used. Unless values are shared, it refuses a type that it cannot copy.
-func Unencoded[V any](shared bool) (*Handler[V], error) {
-	if shared {
-		return new(Handler[V]), nil
-	}
-	copier, err := unencodedCopierFor[V]()
-	if err != nil {
-		return nil, err
-	}
-	return &Handler[V]{Copy: copier}, nil
-}
+// Unencoded returns a handler for values that never leave the process. It has no codec, and cannot Decode.
+func Unencoded(t reflect.Type) *Handler { return &Handler{coder: coder{typ: t}} }
 
 // Opens reports whether entries of a shape hold the same data as this handler's own.
 // Those written before a field tagged `json:"-"` was given its msgpack tag do.
-func (h *Handler[V]) Opens(shape uint64) bool {
+func (h *Handler) Opens(shape uint64) bool {
 	return shape == h.Shape || h.untagged != nil && slices.Contains(h.untagged(), shape)
 }
 
-// Encode returns the payload of v. It refuses a value that is cyclic, nests
-// deeper than MaxDepth or is over MaxSize, and turns a panic into an error.
-func (h *Handler[V]) Encode(v V) ([]byte, error) { return h.encode(&v) }
-
-// RoundTrip returns v's bytes, and what they decode to. With no codec, that is v itself.
-// If that would not equal v, it returns an error that names the field.
-func (h *Handler[V]) RoundTrip(v V) (_ Encoded, zero V, _ error) {
+// RoundTrip returns a value's bytes, and fills a zero value with what they decode to. With no codec, that is
+// the value itself. If it would not equal the value, the error names the field. So it does for a value
+// that is cyclic, nests too deep or is too large.
+func (h *Handler) RoundTrip(value, into any) (Encoded, error) {
 	if h.codec == nil {
-		return Encoded{}, v, nil
+		pointee(into).Set(pointee(value))
+		return Encoded{}, nil
 	}
-	decoded := new(V)
-	e, err := h.roundTrip(new(v), decoded)
-	if err != nil {
-		return Encoded{}, zero, err
-	}
-	return e, *decoded, nil
+	return h.roundTrip(value, into)
 }
 
-// Decode returns a new value, or the zero value and an error, also after a panic.
+// Decode fills a zero value, which is of no use after an error or a panic that it has turned into one.
 // The caller must have verified a checksum of both parts: codecs trust the lengths in a payload.
-func (h *Handler[V]) Decode(e Encoded) (zero V, _ error) {
-	v := new(V)
-	if err := h.decode(e, v); err != nil {
-		return zero, err
-	}
-	return *v, nil
-}
+func (h *Handler) Decode(e Encoded, into any) error { return h.decode(e, into) }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/tiercache/tiercache/codec"
 	"github.com/tiercache/tiercache/internal/values"
+	"github.com/tiercache/tiercache/testkit/valuetest"
 )
 
 // gobCodec is a user's codec, with none of the optional interfaces.
@@ -46,9 +47,9 @@ func (e *explosive) MarshalText() ([]byte, error) {
 	return []byte("x"), nil
 }
 
-func handler[V any](c codec.Codec) *values.Handler[V] {
+func handler[V any](c codec.Codec) *valuetest.Handler[V] {
 	GinkgoHelper()
-	h, err := values.For[V](c, 0, false)
+	h, err := valuetest.For[V](c, 0, false)
 	Expect(err).NotTo(HaveOccurred())
 	return h
 }
@@ -114,7 +115,7 @@ var _ = DescribeTableSubtree("Values", func(c codec.Codec) {
 	})
 
 	It("are refused if the codec would damage their type", func() {
-		Expect(values.For[struct{ gold int }](c, 0, false)).Error().To(MatchError(ContainSubstring("field gold")))
+		Expect(valuetest.For[struct{ gold int }](c, 0, false)).Error().To(MatchError(ContainSubstring("field gold")))
 		Expect(refusal(c, []any{struct{ gold int }{}})).To(MatchError(MatchRegexp("an any holds.*field gold")))
 	})
 
@@ -194,6 +195,6 @@ var _ = Describe("A user's codec", func() {
 	})
 
 	It("needs a name", func() {
-		Expect(values.For[int](gobCodec{}, 0, false)).Error().To(MatchError(ContainSubstring("no name")))
+		Expect(valuetest.For[int](gobCodec{}, 0, false)).Error().To(MatchError(ContainSubstring("no name")))
 	})
 })

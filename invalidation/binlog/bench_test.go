@@ -9,9 +9,10 @@ import (
 	"github.com/go-mysql-org/go-mysql/client"
 	. "github.com/onsi/gomega"
 
-	"github.com/tiercache/tiercache/internal/testenv"
 	"github.com/tiercache/tiercache/invalidation/binlog"
-	"github.com/tiercache/tiercache/invalidation/internal/feedtest"
+	"github.com/tiercache/tiercache/testkit/feedtest"
+	. "github.com/tiercache/tiercache/testkit/harness"
+	"github.com/tiercache/tiercache/testkit/testenv"
 )
 
 // BenchmarkBacklog applies 20,000 transactions of one row each.
@@ -37,7 +38,7 @@ func BenchmarkBacklog(b *testing.B) {
 	defer cancel()
 	done := make(chan error, 1)
 	go func() { done <- follow(ctx) }()
-	g.Eventually(fieldOf, feedtest.Patience).WithArguments(bench.Direct, "position").Should(ContainSubstring("binlog."))
+	g.Eventually(fieldOf, Patience).WithArguments(bench.Direct, "position").Should(ContainSubstring("binlog."))
 	cancel()
 	g.Expect(<-done).To(Succeed())
 

@@ -11,10 +11,11 @@ import (
 	. "github.com/onsi/gomega"
 	"github.com/redis/go-redis/v9"
 
-	"github.com/tiercache/tiercache/internal/testenv"
 	"github.com/tiercache/tiercache/invalidation/binlog"
 	"github.com/tiercache/tiercache/invalidation/feed"
-	"github.com/tiercache/tiercache/invalidation/internal/feedtest"
+	"github.com/tiercache/tiercache/testkit/feedtest"
+	. "github.com/tiercache/tiercache/testkit/harness"
+	"github.com/tiercache/tiercache/testkit/testenv"
 )
 
 var resetLog = either("RESET MASTER", "RESET BINARY LOGS AND GTIDS")
@@ -167,7 +168,7 @@ var _ = Describe("A follower", func() {
 				run("FLUSH LOGS")
 				Eventually(func() int { // the server keeps a file while a reader or a checkpoint needs it
 					run("PURGE BINARY LOGS TO 'binlog.000002'", "INSERT INTO marks VALUES (0)")
-					return feedtest.Must(db.Execute("SHOW BINARY LOGS")).RowNumber()
+					return Must(db.Execute("SHOW BINARY LOGS")).RowNumber()
 				}).Should(Equal(1))
 			}),
 			Entry("another server's file has the same name", func() {
@@ -189,9 +190,9 @@ var _ = Describe("A follower", func() {
 
 		expectRefusal := func(remedy string) {
 			GinkgoHelper()
-			ctx, cancel := context.WithTimeout(bg, feedtest.Patience)
+			ctx, cancel := context.WithTimeout(bg, Patience)
 			defer cancel()
-			err := binlog.Follow(ctx, feedtest.Must(feed.New(feed.Table(feedtest.NewRecorder[int]("players"), table, column))), opts)
+			err := binlog.Follow(ctx, Must(feed.New(feed.Table(feedtest.NewRecorder[int]("players"), table, column))), opts)
 			Expect(err).To(MatchError(ContainSubstring(remedy)))
 			Expect(err.Error()).NotTo(ContainSubstring("secret"))
 		}

@@ -6,9 +6,10 @@ import (
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
 
-	"github.com/tiercache/tiercache/internal/testenv"
 	"github.com/tiercache/tiercache/invalidation/feed"
-	"github.com/tiercache/tiercache/invalidation/internal/feedtest"
+	"github.com/tiercache/tiercache/testkit/feedtest"
+	. "github.com/tiercache/tiercache/testkit/harness"
+	"github.com/tiercache/tiercache/testkit/testenv"
 )
 
 // keyOf follows a table whose key has the given SQL type, and returns the cache after one insert.
@@ -169,11 +170,11 @@ var _ = Describe("The log", func() {
 		f := lead(options(topo.Client))
 		xa := connect()
 		for _, sql := range []string{"XA START 'x'", "UPDATE game.players SET gold = 0", "XA END 'x'", "XA PREPARE 'x'"} {
-			feedtest.Must(xa.Execute(sql))
+			Must(xa.Execute(sql))
 		}
 		f.catchUp()
 		f.players.Reset()
-		feedtest.Must(xa.Execute("XA COMMIT 'x'"))
+		Must(xa.Execute("XA COMMIT 'x'"))
 		f.catchUp()
 		Eventually(f.players.Clears).Should(Equal(either(2, 1)), "MariaDB cannot tell when it is visible")
 		Expect(f.marks.Clears()).To(Equal(1), "only the opening clear")

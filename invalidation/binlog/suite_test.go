@@ -13,27 +13,22 @@ import (
 	. "github.com/onsi/gomega"
 	"github.com/redis/go-redis/v9"
 
-	"github.com/tiercache/tiercache/internal/testenv"
 	"github.com/tiercache/tiercache/invalidation/binlog"
 	"github.com/tiercache/tiercache/invalidation/feed"
-	"github.com/tiercache/tiercache/invalidation/internal/feedtest"
+	"github.com/tiercache/tiercache/testkit/feedtest"
+	. "github.com/tiercache/tiercache/testkit/harness"
+	"github.com/tiercache/tiercache/testkit/testenv"
 )
 
-func TestBinlog(t *testing.T) {
-	RegisterFailHandler(Fail)
-	SetDefaultEventuallyTimeout(feedtest.Patience)
-	SetDefaultEventuallyPollingInterval(5 * time.Millisecond)
-	RunSpecs(t, "binlog")
-}
+func TestBinlog(t *testing.T) { Run(t, "binlog") }
 
 var (
-	topologies = feedtest.Topologies{}
-	topo       *testenv.Topology
-	server     interface{ Restart(args ...string) error }
-	addr       string
-	secured    []string     // the server's arguments for TLS
-	trusting   *tls.Config  // of that server
-	db         *client.Conn // root's
+	topo     *testenv.Topology
+	server   interface{ Restart(args ...string) error }
+	addr     string
+	secured  []string     // the server's arguments for TLS
+	trusting *tls.Config  // of that server
+	db       *client.Conn // root's
 
 	bg = context.Background()
 )
@@ -64,21 +59,20 @@ var _ = BeforeSuite(func() {
 	file, trusting = feedtest.Certificate(GinkgoT().TempDir())
 	secured = []string{"--ssl-cert=" + file, "--ssl-key=" + file}
 	if onMariaDB {
-		m := feedtest.Must(testenv.StartMariaDB(usualArgs()...))
+		m := Must(testenv.StartMariaDB(usualArgs()...))
 		DeferCleanup(m.Stop)
 		server, addr = m, m.Addr
 	} else {
-		m := feedtest.Must(testenv.StartMySQL(mysqld, usualArgs()...))
+		m := Must(testenv.StartMySQL(mysqld, usualArgs()...))
 		DeferCleanup(m.Stop)
 		server, addr = m, m.Addr
 	}
-	DeferCleanup(topologies.Stop)
 	db = connect()
 	run("CREATE USER feed IDENTIFIED BY 'secret'", "GRANT REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO feed", "GRANT SELECT ON game.* TO feed")
 })
 
 func connect() *client.Conn {
-	conn := feedtest.Must(client.Connect(addr, "root", "", ""))
+	conn := Must(client.Connect(addr, "root", "", ""))
 	DeferCleanup(func() { _ = conn.Close() })
 	return conn
 }
@@ -92,7 +86,7 @@ func run(statements ...string) {
 
 // setGlobal changes a server variable until the spec ends.
 func setGlobal(name, value string) {
-	was := feedtest.Must(feedtest.Must(db.Execute("SELECT @@GLOBAL."+name)).GetString(0, 0))
+	was := Must(Must(db.Execute("SELECT @@GLOBAL."+name)).GetString(0, 0))
 	run("SET GLOBAL " + name + " = " + value)
 	DeferCleanup(run, "SET GLOBAL "+name+" = "+was)
 }
@@ -106,7 +100,7 @@ func restart(args ...string) {
 // use gives each spec an empty Redis, and three players.
 func use(kind testenv.Kind) {
 	BeforeEach(OncePerOrdered, func() {
-		topo, db = topologies.Empty(kind), connect()
+		topo, db = EmptyRedis(kind), connect()
 		run("DROP DATABASE IF EXISTS game", "CREATE DATABASE game", "USE game",
 			"CREATE TABLE players (id INT PRIMARY KEY, name VARCHAR(2000), gold INT DEFAULT 100)",
 			"INSERT INTO players (id, name) VALUES (1, 'Al'), (2, 'Bo'), (3, 'Cy')",
@@ -131,7 +125,7 @@ type follower struct {
 
 func start(opts binlog.Options, more ...feed.Rule) *follower {
 	f := &follower{players: feedtest.NewRecorder[int]("players"), marks: feedtest.NewRecorder[int]("marks")}
-	f.rules = feedtest.Must(feed.New(append(more, feed.Table(f.players, "game.players", "id"), feed.Table(f.marks, "game.marks", "id"))...))
+	f.rules = Must(feed.New(append(more, feed.Table(f.players, "game.players", "id"), feed.Table(f.marks, "game.marks", "id"))...))
 	f.stop = feedtest.Background(func(ctx context.Context) error { return binlog.Follow(ctx, f.rules, opts) })
 	return f
 }
@@ -155,7 +149,7 @@ func (f *follower) catchUp() {
 	GinkgoHelper()
 	for range 2 {
 		lastMark++
-		feedtest.Must(db.Execute("INSERT INTO game.marks VALUES (?)", lastMark))
+		Must(db.Execute("INSERT INTO game.marks VALUES (?)", lastMark))
 		Eventually(f.marks.Keys).WithPolling(2 * time.Millisecond).Should(ContainElement(lastMark))
 	}
 }

@@ -14,10 +14,11 @@ import (
 	"github.com/onsi/gomega/gbytes"
 	"github.com/redis/go-redis/v9"
 
-	"github.com/tiercache/tiercache/internal/testenv"
 	"github.com/tiercache/tiercache/invalidation/binlog"
 	"github.com/tiercache/tiercache/invalidation/feed"
-	"github.com/tiercache/tiercache/invalidation/internal/feedtest"
+	"github.com/tiercache/tiercache/testkit/feedtest"
+	. "github.com/tiercache/tiercache/testkit/harness"
+	"github.com/tiercache/tiercache/testkit/testenv"
 )
 
 const childDatabase = "TIERCACHE_TEST_FOLLOW"
@@ -35,7 +36,7 @@ func TestMain(m *testing.M) {
 func instance(rdb redis.UniversalClient) *feedtest.Instance {
 	var mu sync.Mutex
 	conn := connect()
-	i := feedtest.Must(feedtest.NewInstance(rdb, func(_ context.Context, id int) (int, error) {
+	i := Must(feedtest.NewInstance(rdb, func(_ context.Context, id int) (int, error) {
 		mu.Lock()
 		defer mu.Unlock()
 		result, err := conn.Execute("SELECT gold FROM game.players WHERE id = ?", id)
@@ -50,7 +51,7 @@ func instance(rdb redis.UniversalClient) *feedtest.Instance {
 }
 
 func followFor(cache feed.Cache[int], rdb redis.UniversalClient) {
-	rules, opts := feedtest.Must(feed.New(feed.Table(cache, "game.players", "id"))), options(rdb)
+	rules, opts := Must(feed.New(feed.Table(cache, "game.players", "id"))), options(rdb)
 	feedtest.Background(func(ctx context.Context) error { return binlog.Follow(ctx, rules, opts) })
 }
 
@@ -103,7 +104,7 @@ var _ = Describe("With real caches", func() {
 			cmd := exec.Command(os.Args[0])
 			cmd.Env = append(os.Environ(), childDatabase+"="+addr, topo.Env())
 			cmd.Stdout, cmd.Stderr = output, GinkgoWriter
-			child := feedtest.Must(testenv.Spawn(cmd))
+			child := Must(testenv.Spawn(cmd))
 			DeferCleanup(child.Kill)
 			awaitPosition()
 

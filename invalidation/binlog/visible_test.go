@@ -6,8 +6,8 @@ import (
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
 
-	"github.com/tiercache/tiercache/internal/testenv"
-	"github.com/tiercache/tiercache/invalidation/internal/feedtest"
+	. "github.com/tiercache/tiercache/testkit/harness"
+	"github.com/tiercache/tiercache/testkit/testenv"
 )
 
 var _ = Describe("A commit that waits for a semi-synchronous replica", func() {
@@ -17,8 +17,8 @@ var _ = Describe("A commit that waits for a semi-synchronous replica", func() {
 	// hold returns once the update is in the log. No reader sees it until release.
 	hold := func() (release func()) {
 		logEnd := func() [2]string {
-			status := feedtest.Must(db.Execute(either("SHOW MASTER STATUS", "SHOW BINARY LOG STATUS")))
-			return [2]string{feedtest.Must(status.GetString(0, 0)), feedtest.Must(status.GetString(0, 1))}
+			status := Must(db.Execute(either("SHOW MASTER STATUS", "SHOW BINARY LOG STATUS")))
+			return [2]string{Must(status.GetString(0, 0)), Must(status.GetString(0, 1))}
 		}
 		before, writer, done := logEnd(), connect(), make(chan error, 1)
 		run("SET GLOBAL "+semiSync+"wait_point = AFTER_SYNC", "SET GLOBAL "+semiSync+"timeout = 60000", "SET GLOBAL "+semiSync+"enabled = ON")
@@ -54,7 +54,7 @@ var _ = Describe("A commit that waits for a semi-synchronous replica", func() {
 	if onMariaDB {
 		Context("while MariaDB begins a new log file", func() {
 			snapshotFile := func() string {
-				return feedtest.Must(feedtest.Must(db.Execute("SHOW STATUS LIKE 'binlog_snapshot_file'")).GetString(0, 1))
+				return Must(Must(db.Execute("SHOW STATUS LIKE 'binlog_snapshot_file'")).GetString(0, 1))
 			}
 			// Both images of player 1 together fill a file.
 			shortenFiles := func() {
@@ -92,9 +92,9 @@ var _ = Describe("A commit that waits for a semi-synchronous replica", func() {
 				run("FLUSH LOCAL ENGINE LOGS")
 			}
 			checkpointed := func() bool {
-				events, found := feedtest.Must(db.Execute("SHOW BINLOG EVENTS IN '"+snapshotFile()+"'")), 0
+				events, found := Must(db.Execute("SHOW BINLOG EVENTS IN '"+snapshotFile()+"'")), 0
 				for i := range events.RowNumber() {
-					if feedtest.Must(events.GetStringByName(i, "Event_type")) == "Binlog_checkpoint" {
+					if Must(events.GetStringByName(i, "Event_type")) == "Binlog_checkpoint" {
 						found++
 					}
 				}
@@ -126,7 +126,7 @@ var _ = Describe("A commit that waits for a semi-synchronous replica", func() {
 				checkpoint()
 				Eventually(checkpointed).Should(BeTrue())
 				hold()()
-				end := feedtest.Must(feedtest.Must(db.Execute("SHOW MASTER STATUS")).GetString(0, 1))
+				end := Must(Must(db.Execute("SHOW MASTER STATUS")).GetString(0, 1))
 				Eventually(record).WithArguments("position").Should(ContainSubstring(`"%s","offset":%s,`, snapshotFile(), end))
 				Expect(f.players.Keys()).To(ConsistOf(1))
 			})

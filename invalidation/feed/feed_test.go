@@ -12,15 +12,15 @@ import (
 	. "github.com/onsi/gomega"
 
 	"github.com/tiercache/tiercache/invalidation/feed"
-	"github.com/tiercache/tiercache/invalidation/internal/feedtest"
+	"github.com/tiercache/tiercache/testkit/feedtest"
+	. "github.com/tiercache/tiercache/testkit/harness"
 )
 
 var suite *testing.T
 
 func TestFeed(t *testing.T) {
 	suite = t
-	RegisterFailHandler(Fail)
-	RunSpecs(t, "feed")
+	Run(t, "feed")
 }
 
 type slot struct {

@@ -7,7 +7,8 @@ import (
 	. "github.com/onsi/gomega"
 
 	"github.com/tiercache/tiercache/invalidation/feed"
-	"github.com/tiercache/tiercache/invalidation/internal/feedtest"
+	"github.com/tiercache/tiercache/testkit/feedtest"
+	. "github.com/tiercache/tiercache/testkit/harness"
 )
 
 func fromPostgres(table, op, before, after string) string {
@@ -22,7 +23,7 @@ var _ = Describe("A key", func() {
 			}
 			It("comes from "+route+": "+c.Name, func(ctx SpecContext) {
 				probe := c.Watch("things", "k")
-				err := feedtest.Must(feed.New(probe.Rule)).Apply(ctx, []byte(message))
+				err := Must(feed.New(probe.Rule)).Apply(ctx, []byte(message))
 				probe.Check(sent)
 				if sent.Clears {
 					Expect(err).To(And(MatchError(feed.ErrUnreadable), MatchError(ContainSubstring("column k"))))

@@ -11,7 +11,8 @@ import (
 	"github.com/onsi/gomega/gbytes"
 
 	"github.com/tiercache/tiercache/invalidation/feed"
-	"github.com/tiercache/tiercache/invalidation/internal/feedtest"
+	"github.com/tiercache/tiercache/testkit/feedtest"
+	. "github.com/tiercache/tiercache/testkit/harness"
 	"github.com/tiercache/tiercache/tier"
 )
 
@@ -25,7 +26,7 @@ var _ = Describe("A NoLoader cache under a feed", func() {
 		bg = context.Background()
 	)
 	follow := func(cache feed.Cache[int]) {
-		changes = feedtest.Must(feed.New(feed.Table(cache, "game.sessions", "id"), feed.Table(players, "game.sessions", "id")))
+		changes = Must(feed.New(feed.Table(cache, "game.sessions", "id"), feed.Table(players, "game.sessions", "id")))
 	}
 	apply := func(message string) error { return changes.Apply(bg, []byte(message)) }
 	left := func() (ids []int) {
@@ -43,9 +44,9 @@ var _ = Describe("A NoLoader cache under a feed", func() {
 	BeforeEach(func() {
 		opts := tier.Options{LocalOnly: true}
 		opts.Logger, log = feedtest.Log()
-		client := feedtest.Must(tier.Open(opts))
+		client := Must(tier.Open(opts))
 		DeferCleanup(client.Close, bg)
-		sessions = feedtest.Must(tier.New(client, tier.Config[int, string]{Name: "sessions", NoLoader: true, L2TTL: time.Hour}))
+		sessions = Must(tier.New(client, tier.Config[int, string]{Name: "sessions", NoLoader: true, L2TTL: time.Hour}))
 		for id := 1; id <= 3; id++ {
 			Expect(sessions.Set(bg, id, "logged in")).To(Succeed())
 		}

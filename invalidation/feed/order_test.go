@@ -12,7 +12,7 @@ import (
 	. "github.com/onsi/gomega"
 
 	"github.com/tiercache/tiercache/invalidation/feed"
-	"github.com/tiercache/tiercache/invalidation/internal/feedtest"
+	. "github.com/tiercache/tiercache/testkit/harness"
 )
 
 // logging is a cache that adds its name to a log shared with others.
@@ -32,7 +32,7 @@ var _ = DescribeTable("Rules are applied in the order given",
 	func(ctx SpecContext, messages []string, order ...string) {
 		var log []string
 		rule := func(cache, table string) feed.Rule { return feed.Table(logging{cache, &log}, table, "id") }
-		f := feedtest.Must(feed.New(rule("profiles", "badges"), rule("wallets", "wallets"), rule("players", "players"),
+		f := Must(feed.New(rule("profiles", "badges"), rule("wallets", "wallets"), rule("players", "players"),
 			rule("names", "players"), rule("cards", "players"), rule("profiles", "players")))
 		var all [][]byte
 		for _, m := range messages {

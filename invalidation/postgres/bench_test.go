@@ -13,10 +13,11 @@ import (
 	"github.com/jackc/pgx/v5"
 	. "github.com/onsi/gomega"
 
-	"github.com/tiercache/tiercache/internal/testenv"
 	"github.com/tiercache/tiercache/invalidation/feed"
-	"github.com/tiercache/tiercache/invalidation/internal/feedtest"
 	"github.com/tiercache/tiercache/invalidation/postgres"
+	"github.com/tiercache/tiercache/testkit/feedtest"
+	. "github.com/tiercache/tiercache/testkit/harness"
+	"github.com/tiercache/tiercache/testkit/testenv"
 )
 
 // rig is a server with a table of players, and a real cache.
@@ -53,7 +54,7 @@ func (r *rig) lead(f *feed.Feed) (stop func()) {
 	ctx, cancel := context.WithCancel(bg)
 	done := make(chan error, 1)
 	go func() { done <- r.follow(ctx, f) }()
-	r.Eventually(f.Stats, feedtest.Patience).Should(ConsistOf(HaveField("Following", true)))
+	r.Eventually(f.Stats, Patience).Should(ConsistOf(HaveField("Following", true)))
 	return func() {
 		cancel()
 		r.Expect(<-done).To(Succeed())
@@ -79,7 +80,7 @@ func BenchmarkCommit(b *testing.B) {
 	for b.Loop() {
 		before, began := r.Deleted(), time.Now()
 		r.execute("UPDATE game.players SET gold = gold + 1 WHERE id = 1")
-		r.Eventually(r.Deleted, feedtest.Patience, 100*time.Microsecond).Should(BeNumerically(">", before))
+		r.Eventually(r.Deleted, Patience, 100*time.Microsecond).Should(BeNumerically(">", before))
 		times = append(times, time.Since(began))
 	}
 	slices.Sort(times)
@@ -112,7 +113,7 @@ func BenchmarkLargeTransaction(b *testing.B) {
 			runtime.ReadMemStats(&memory)
 			peak = max(peak, memory.HeapAlloc)
 			return cache.deleted.Load()
-		}, feedtest.Patience, 10*time.Millisecond).Should(Equal(round * rows))
+		}, Patience, 10*time.Millisecond).Should(Equal(round * rows))
 	}
 	b.ReportMetric(float64(peak)/1e6, "peak-heap-MB")
 }

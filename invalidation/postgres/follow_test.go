@@ -10,10 +10,11 @@ import (
 	. "github.com/onsi/gomega"
 	"github.com/onsi/gomega/gbytes"
 
-	"github.com/tiercache/tiercache/internal/testenv"
 	"github.com/tiercache/tiercache/invalidation/feed"
-	"github.com/tiercache/tiercache/invalidation/internal/feedtest"
 	"github.com/tiercache/tiercache/invalidation/postgres"
+	"github.com/tiercache/tiercache/testkit/feedtest"
+	. "github.com/tiercache/tiercache/testkit/harness"
+	"github.com/tiercache/tiercache/testkit/testenv"
 )
 
 // record returns the one follower's position in Redis.
@@ -81,11 +82,11 @@ var _ = Describe("A follower", func() {
 		f := lead(options())
 		writer := connect()
 		run("CREATE TABLE bots (PRIMARY KEY (id)) INHERITS (players)")
-		feedtest.Must(writer.Exec(bg, "BEGIN; INSERT INTO bots (id) VALUES (7)"))
+		Must(writer.Exec(bg, "BEGIN; INSERT INTO bots (id) VALUES (7)"))
 		Eventually(f.players.Clears).ShouldNot(BeZero())
 		f.catchUp()
 		f.players.Reset()
-		feedtest.Must(writer.Exec(bg, "COMMIT"))
+		Must(writer.Exec(bg, "COMMIT"))
 		f.catchUp()
 		Expect(f.players.Clears() + len(f.players.Keys())).NotTo(BeZero())
 	})
@@ -95,14 +96,14 @@ var _ = Describe("A follower", func() {
 		lead(options()).stop()
 		run("ALTER TABLE bots INHERIT players")
 		vacuum := connect()
-		feedtest.Must(vacuum.Exec(bg, "BEGIN; LOCK bots IN SHARE UPDATE EXCLUSIVE MODE"))
+		Must(vacuum.Exec(bg, "BEGIN; LOCK bots IN SHARE UPDATE EXCLUSIVE MODE"))
 		f := start(options())
 		f.catchUp()
 		Eventually(f.log).Should(gbytes.Say("bots.*lock timeout"))
 		Expect(f.rules.Stats()).To(ConsistOf(HaveField("Following", false)))
 
 		f.players.Reset()
-		feedtest.Must(vacuum.Exec(bg, "COMMIT"))
+		Must(vacuum.Exec(bg, "COMMIT"))
 		Eventually(f.rules.Stats).Should(ConsistOf(HaveField("Following", true)))
 		Expect(f.players.Clears()).NotTo(BeZero())
 		run("INSERT INTO bots (id) VALUES (7)")
@@ -111,11 +112,11 @@ var _ = Describe("A follower", func() {
 
 	It("clears and warns while an open transaction holds up its new slot, and clears again after it", func() {
 		writer := connect()
-		feedtest.Must(writer.Exec(bg, "BEGIN; DELETE FROM players WHERE id = 1"))
+		Must(writer.Exec(bg, "BEGIN; DELETE FROM players WHERE id = 1"))
 		f := start(options())
 		Eventually(f.players.Clears).Should(Equal(1))
 		Expect(f.log).To(gbytes.Say("WARN.*waits for open transactions"))
-		feedtest.Must(writer.Exec(bg, "COMMIT"))
+		Must(writer.Exec(bg, "COMMIT"))
 		Eventually(f.players.Clears).Should(BeNumerically(">", 1))
 		f.catchUp()
 	})
@@ -289,8 +290,8 @@ var _ = Describe("A follower", func() {
 })
 
 func refusal(opts postgres.Options, table, key string) error {
-	ctx, cancel := context.WithTimeout(bg, feedtest.Patience)
+	ctx, cancel := context.WithTimeout(bg, Patience)
 	defer cancel()
 	opts.Logger = feedtest.Logger()
-	return postgres.Follow(ctx, feedtest.Must(feed.New(feed.Table(feedtest.NewRecorder[int]("players"), table, key))), opts)
+	return postgres.Follow(ctx, Must(feed.New(feed.Table(feedtest.NewRecorder[int]("players"), table, key))), opts)
 }

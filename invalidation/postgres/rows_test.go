@@ -8,7 +8,7 @@ import (
 	"github.com/onsi/gomega/gbytes"
 
 	"github.com/tiercache/tiercache/invalidation/feed"
-	"github.com/tiercache/tiercache/invalidation/internal/feedtest"
+	"github.com/tiercache/tiercache/testkit/feedtest"
 )
 
 const (

@@ -11,33 +11,27 @@ import (
 	. "github.com/onsi/gomega"
 	"github.com/onsi/gomega/gbytes"
 
-	"github.com/tiercache/tiercache/internal/testenv"
 	"github.com/tiercache/tiercache/invalidation/feed"
-	"github.com/tiercache/tiercache/invalidation/internal/feedtest"
 	"github.com/tiercache/tiercache/invalidation/postgres"
+	"github.com/tiercache/tiercache/testkit/feedtest"
+	. "github.com/tiercache/tiercache/testkit/harness"
+	"github.com/tiercache/tiercache/testkit/testenv"
 )
 
-func TestPostgres(t *testing.T) {
-	RegisterFailHandler(Fail)
-	SetDefaultEventuallyTimeout(feedtest.Patience)
-	SetDefaultEventuallyPollingInterval(5 * time.Millisecond)
-	RunSpecs(t, "postgres")
-}
+func TestPostgres(t *testing.T) { Run(t, "postgres") }
 
 // The election on Sentinel and Cluster is the binlog follower's, and is specified there.
 var (
-	topologies = feedtest.Topologies{}
-	topo       *testenv.Topology
-	server     *testenv.Postgres
-	db         *pgx.Conn // the superuser's
+	topo   *testenv.Topology
+	server *testenv.Postgres
+	db     *pgx.Conn // the superuser's
 
 	bg = context.Background()
 )
 
 var _ = BeforeSuite(func() {
-	server = feedtest.Must(testenv.StartPostgres())
+	server = Must(testenv.StartPostgres())
 	DeferCleanup(server.Stop)
-	DeferCleanup(topologies.Stop)
 	db = connect()
 	run("SET password_encryption = md5", // the cheapest to check
 		"CREATE ROLE feed LOGIN REPLICATION PASSWORD 'secret'", "GRANT CREATE ON DATABASE postgres TO feed",
@@ -48,7 +42,7 @@ var _ = BeforeSuite(func() {
 
 // Each spec has an empty Redis, no slot, and three players in a table that the user feed owns.
 var _ = BeforeEach(OncePerOrdered, func() {
-	topo, db = topologies.Empty(testenv.Standalone), connect()
+	topo, db = EmptyRedis(testenv.Standalone), connect()
 	Eventually(func() error { // a slot is busy until the server has seen its follower leave
 		_, err := db.Exec(bg, "SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots")
 		return err
@@ -67,7 +61,7 @@ func urlOf(user string) string {
 }
 
 func connect() *pgx.Conn {
-	conn := feedtest.Must(pgx.Connect(bg, urlOf("postgres")+"&search_path=game"))
+	conn := Must(pgx.Connect(bg, urlOf("postgres")+"&search_path=game"))
 	DeferCleanup(conn.Close, bg)
 	return conn
 }
@@ -89,7 +83,7 @@ func asSuperuser(statements ...string) {
 func column[T any](sql string, args ...any) []T {
 	GinkgoHelper()
 	rows, _ := db.Query(bg, sql, args...)
-	return feedtest.Must(pgx.CollectRows(rows, pgx.RowTo[T]))
+	return Must(pgx.CollectRows(rows, pgx.RowTo[T]))
 }
 
 // holds returns a function that evaluates an SQL condition.
@@ -129,7 +123,7 @@ type follower struct {
 
 func newFollower(more ...feed.Rule) *follower {
 	f := &follower{players: feedtest.NewRecorder[int]("players"), marks: feedtest.NewRecorder[int]("marks")}
-	f.rules = feedtest.Must(feed.New(append(more, feed.Table(f.players, "game.players", "id"), feed.Table(f.marks, "game.marks", "id"))...))
+	f.rules = Must(feed.New(append(more, feed.Table(f.players, "game.players", "id"), feed.Table(f.marks, "game.marks", "id"))...))
 	return f
 }
 

@@ -15,10 +15,11 @@ import (
 	"github.com/onsi/gomega/gbytes"
 	"github.com/redis/go-redis/v9"
 
-	"github.com/tiercache/tiercache/internal/testenv"
 	"github.com/tiercache/tiercache/invalidation/feed"
-	"github.com/tiercache/tiercache/invalidation/internal/feedtest"
 	"github.com/tiercache/tiercache/invalidation/postgres"
+	"github.com/tiercache/tiercache/testkit/feedtest"
+	. "github.com/tiercache/tiercache/testkit/harness"
+	"github.com/tiercache/tiercache/testkit/testenv"
 )
 
 const childURL = "TIERCACHE_TEST_FOLLOW"
@@ -39,13 +40,13 @@ var _ = It("With real caches, killing the follower and crashing the server under
 	cmd := exec.Command(os.Args[0])
 	cmd.Env = append(os.Environ(), childURL+"="+urlOf("feed"), topo.Env())
 	cmd.Stdout, cmd.Stderr = output, GinkgoWriter
-	child := feedtest.Must(testenv.Spawn(cmd))
+	child := Must(testenv.Spawn(cmd))
 	DeferCleanup(child.Kill)
 	Eventually(record).Should(ContainSubstring("players"))
 
-	pool := feedtest.Must(pgxpool.New(bg, urlOf("postgres")))
+	pool := Must(pgxpool.New(bg, urlOf("postgres")))
 	DeferCleanup(pool.Close)
-	survivor := feedtest.Must(feedtest.NewInstance(topo.Client, func(ctx context.Context, id int) (gold int, err error) {
+	survivor := Must(feedtest.NewInstance(topo.Client, func(ctx context.Context, id int) (gold int, err error) {
 		err = pool.QueryRow(ctx, "SELECT gold FROM game.players WHERE id = $1", id).Scan(&gold)
 		return gold, err
 	}))
@@ -77,7 +78,7 @@ var _ = It("With real caches, killing the follower and crashing the server under
 	time.Sleep(time.Second / 2) // three renewals and confirmations, while it owes an invalidation
 	child.Kill()
 
-	f := feedtest.Must(feed.New(feed.Table(survivor, "game.players", "id")))
+	f := Must(feed.New(feed.Table(survivor, "game.players", "id")))
 	opts := options()
 	opts.Logger = feedtest.Logger()
 	feedtest.Background(func(ctx context.Context) error { return postgres.Follow(ctx, f, opts) })

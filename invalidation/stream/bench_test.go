@@ -6,8 +6,8 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/tiercache/tiercache/invalidation/internal/feedtest"
 	"github.com/tiercache/tiercache/invalidation/stream"
+	"github.com/tiercache/tiercache/testkit/feedtest"
 )
 
 // BenchmarkBacklog applies 20,000 Debezium messages of one row each.

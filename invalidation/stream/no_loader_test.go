@@ -6,9 +6,9 @@ import (
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
 
-	"github.com/tiercache/tiercache/internal/testenv"
-	"github.com/tiercache/tiercache/invalidation/internal/feedtest"
 	"github.com/tiercache/tiercache/invalidation/stream"
+	"github.com/tiercache/tiercache/testkit/feedtest"
+	"github.com/tiercache/tiercache/testkit/testenv"
 )
 
 var _ = Describe("A consumer with a NoLoader cache", func() {

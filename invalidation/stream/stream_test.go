@@ -14,17 +14,14 @@ import (
 	"github.com/onsi/gomega/gbytes"
 	"github.com/redis/go-redis/v9"
 
-	"github.com/tiercache/tiercache/internal/testenv"
 	"github.com/tiercache/tiercache/invalidation/feed"
-	"github.com/tiercache/tiercache/invalidation/internal/feedtest"
 	"github.com/tiercache/tiercache/invalidation/stream"
+	"github.com/tiercache/tiercache/testkit/feedtest"
+	. "github.com/tiercache/tiercache/testkit/harness"
+	"github.com/tiercache/tiercache/testkit/testenv"
 )
 
-func TestStream(t *testing.T) {
-	RegisterFailHandler(Fail)
-	SetDefaultEventuallyTimeout(feedtest.Patience)
-	RunSpecs(t, "stream")
-}
+func TestStream(t *testing.T) { Run(t, "stream") }
 
 const (
 	changes    = "changes"
@@ -32,26 +29,23 @@ const (
 )
 
 var (
-	topologies = feedtest.Topologies{}
-	topo       *testenv.Topology
-	players    *feedtest.Recorder[int]
+	topo    *testenv.Topology
+	players *feedtest.Recorder[int]
 
 	bg      = context.Background()
 	errAway = errors.New("away")
 )
 
-var _ = AfterSuite(topologies.Stop)
-
 func use(kind testenv.Kind) {
 	BeforeEach(func() {
-		topo, players = topologies.Empty(kind), feedtest.NewRecorder[int]("players")
+		topo, players = EmptyRedis(kind), feedtest.NewRecorder[int]("players")
 		// A consumer that makes the group clears, which would hide a lost invalidation.
 		Expect(topo.Client.XGroupCreateMkStream(bg, changes, "tier", "0").Err()).To(Succeed())
 	})
 }
 
 func feedOf(cache feed.Cache[int]) *feed.Feed {
-	return feedtest.Must(feed.New(feed.Table(cache, "game.players", "id")))
+	return Must(feed.New(feed.Table(cache, "game.players", "id")))
 }
 
 func consume(cache feed.Cache[int], client redis.UniversalClient, configure ...func(*stream.Options)) *feed.Feed {
@@ -65,7 +59,7 @@ func consume(cache feed.Cache[int], client redis.UniversalClient, configure ...f
 
 func add(fields ...string) string {
 	GinkgoHelper()
-	return feedtest.Must(topo.Client.XAdd(bg, &redis.XAddArgs{Stream: changes, Values: fields}).Result())
+	return Must(topo.Client.XAdd(bg, &redis.XAddArgs{Stream: changes, Values: fields}).Result())
 }
 
 func changed(id int) string {
@@ -86,7 +80,7 @@ func setAside() ([]redis.XMessage, error) {
 
 // abandon delivers what is in the stream to a consumer that never answers.
 func abandon() {
-	feedtest.Must(topo.Client.XReadGroup(bg, &redis.XReadGroupArgs{Group: "tier", Consumer: "dead", Streams: []string{changes, ">"}}).Result())
+	Must(topo.Client.XReadGroup(bg, &redis.XReadGroupArgs{Group: "tier", Consumer: "dead", Streams: []string{changes, ">"}}).Result())
 }
 
 var _ = Describe("A consumer", func() {
@@ -261,13 +255,13 @@ var _ = Describe("A consumer", func() {
 			for id := 1; id <= 1000; id++ {
 				pipe.XAdd(bg, &redis.XAddArgs{Stream: changes, ID: fmt.Sprint(id), Values: []string{"m", `{"cache":"players","key":1}`}})
 			}
-			feedtest.Must(pipe.Exec(bg))
-			feedtest.Must(topo.Client.XReadGroup(bg, &redis.XReadGroupArgs{Group: "audit", Consumer: "a", Streams: []string{changes, ">"}, Count: 800}).Result())
+			Must(pipe.Exec(bg))
+			Must(topo.Client.XReadGroup(bg, &redis.XReadGroupArgs{Group: "audit", Consumer: "a", Streams: []string{changes, ">"}, Count: 800}).Result())
 			acknowledge := func(from, to int) {
 				for id := from; id <= to; id++ {
 					pipe.XAck(bg, changes, "audit", fmt.Sprint(id))
 				}
-				feedtest.Must(pipe.Exec(bg))
+				Must(pipe.Exec(bg))
 			}
 			length := func() (int64, error) { return topo.Client.XLen(bg, changes).Result() }
 			acknowledge(1, 350)
@@ -285,13 +279,13 @@ var _ = Describe("A consumer", func() {
 			for range 1200 {
 				pipe.XAdd(bg, &redis.XAddArgs{Stream: changes, Values: []string{"m", "junk"}})
 			}
-			feedtest.Must(pipe.Exec(bg))
+			Must(pipe.Exec(bg))
 			add("m", strings.Repeat("x", feed.MaxMessageSize+1))
 			add("m", changed(1))
 			consume(players, topo.Client)
 			Eventually(players.Keys).Should(ContainElement(1))
 			Eventually(pending).Should(BeZero())
-			kept := feedtest.Must(setAside())
+			kept := Must(setAside())
 			Expect(kept).To(HaveLen(1000))
 			Expect(kept[999].Values).To(And(HaveKeyWithValue("message", HaveLen(16<<10)), HaveKeyWithValue("reason", ContainSubstring("over the limit"))))
 		})
@@ -318,11 +312,11 @@ var _ = Describe("A consumer", func() {
 			Entry("no stream", "Options.Stream", func(o *stream.Options) { o.Stream = "" }),
 			Entry("a loop", "Options.SetAside", func(o *stream.Options) { o.SetAside = changes }),
 			Entry("a bare number", "Options.ClaimAfter", func(o *stream.Options) { o.ClaimAfter = 5 }),
-			Entry("a key of another type", "not a stream", func(o *stream.Options) { o.Redis.Set(bg, changes, "x", 0) }, SpecTimeout(feedtest.Patience)),
+			Entry("a key of another type", "not a stream", func(o *stream.Options) { o.Redis.Set(bg, changes, "x", 0) }, SpecTimeout(Patience)),
 			Entry("a closed client", "closed", func(o *stream.Options) {
 				o.Redis = topo.NewClient()
 				Expect(o.Redis.Close()).To(Succeed())
-			}, SpecTimeout(feedtest.Patience)),
+			}, SpecTimeout(Patience)),
 		)
 	})
 })

@@ -8,8 +8,9 @@ import (
 	. "github.com/onsi/gomega"
 	"github.com/redis/go-redis/v9"
 
-	"github.com/tiercache/tiercache/internal/testenv"
-	"github.com/tiercache/tiercache/invalidation/internal/feedtest"
+	"github.com/tiercache/tiercache/testkit/feedtest"
+	. "github.com/tiercache/tiercache/testkit/harness"
+	"github.com/tiercache/tiercache/testkit/testenv"
 )
 
 var _ = Describe("With real caches", func() {
@@ -18,7 +19,7 @@ var _ = Describe("With real caches", func() {
 	// holding returns an instance that has player 1's 100 gold in its L1.
 	holding := func(rdb redis.UniversalClient) *feedtest.Instance {
 		gold.Store(100)
-		instance := feedtest.Must(feedtest.NewInstance(rdb, func(context.Context, int) (int, error) { return int(gold.Load()), nil }))
+		instance := Must(feedtest.NewInstance(rdb, func(context.Context, int) (int, error) { return int(gold.Load()), nil }))
 		DeferCleanup(instance.Stop)
 		Eventually(instance.InL1).WithArguments(1).Should(Equal(100))
 		return instance

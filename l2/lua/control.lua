@@ -4,8 +4,8 @@
 local function get(member) return 0 - (tonumber(redis.call('ZSCORE', key, member) or 0)) end
 local function put(member, n) redis.call('ZADD', key, whole(-n), member) end
 
-local function void(scope, counter)
-  if string.sub(scope, 1, 2) == 't:' then redis.call('ZADD', key, whole(counter), scope) else put(scope, counter) end
+local function void(target, counter)
+  if string.sub(target, 1, 2) == 't:' then redis.call('ZADD', key, whole(counter), target) else put(target, counter) end
 end
 
 local function behind(knownEpoch, knownCounter) return get('epoch') < knownEpoch or get('counter') < knownCounter end

@@ -26,4 +26,4 @@ guard.kind, guard.token, guard.since = LOCK, token, now
 guard.waiting, guard.turn, guard.watched = 0, 0, 0
 guard.counter = guard.marker
 extendLock(lag)
-return { announce(spare), now, 0 }
+return { publish(spare), now, 0 }

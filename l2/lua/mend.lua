@@ -11,7 +11,7 @@ elseif op == 'raise' then -- ARGV[2..]: lane, count
     if tonumber(redis.call('HGET', KEYS[2], ARGV[i]) or 0) < tonumber(ARGV[i + 1]) then redis.call('HSET', KEYS[2], ARGV[i], ARGV[i + 1]) end
   end
   redis.call('HSET', KEYS[2], 'epoch', whole(get('epoch')), 'mender', '')
-else -- restore. ARGV[2..4]: epoch, counter, the scope that marks this; then scope, counter
+else -- restore. ARGV[2..4]: epoch, counter, the target that marks this; then target, counter
   local epoch, counter = tonumber(ARGV[2]), tonumber(ARGV[3])
   if not behind(epoch, counter) then return { 0 } end
   for i = 5, #ARGV, 2 do

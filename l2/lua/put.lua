@@ -9,4 +9,4 @@ if storedSince(spare) then return { 0, SUPERSEDED } end
 vacate()
 if lag > 0 then guard.marker = math.max(guard.marker, now + lag) end
 if refused(save(record)) then return { 0, NO_ROOM } end
-return { announce(spare), STORED }
+return { publish(spare), STORED }

@@ -20,7 +20,7 @@ end
 local counter = math.max(before, now - 1)
 for i = 8, #ARGV do
   counter = counter + 1
-  local setting = string.match(ARGV[i], '^c:[^=]+=') -- such a scope replaces those that begin as it does
+  local setting = string.match(ARGV[i], '^c:[^=]+=') -- such a target replaces those that begin as it does
   for _, old in ipairs(setting and settings() or {}) do
     if string.sub(old, 1, #setting) == setting and old < ARGV[i] then redis.call('ZREM', key, old) end
   end
@@ -39,4 +39,4 @@ if excess > 0 then
   redis.call('ZREMRANGEBYSCORE', key, 1, whole(floor))
   raiseFloor(floor, keepFor > 0)
 end
-return { announce(digits(epoch) .. digits(before) .. digits(counter)), epoch, before, counter }
+return { publish(digits(epoch) .. digits(before) .. digits(counter)), epoch, before, counter }

@@ -3,7 +3,7 @@
 local op, lease = ARGV[1], tonumber(ARGV[2])
 
 if op == 'leave' then return { redis.call('ZREM', key, ARGV[3]) } end
-if op == 'summon-if-any' and redis.call('EXISTS', key) == 0 then return { 0 } end
+if op == 'ask-if-any' and redis.call('EXISTS', key) == 0 then return { 0 } end
 
 redis.call('ZREMRANGEBYSCORE', key, 0, whole(now))
 local born = 0 - tonumber(redis.call('ZSCORE', key, 'born') or 0)

@@ -10,15 +10,13 @@ import (
 	sdk "go.opentelemetry.io/otel/sdk/metric"
 	"go.opentelemetry.io/otel/sdk/metric/metricdata"
 
-	"github.com/tiercache/tiercache/metrics/internal/metricstest"
 	"github.com/tiercache/tiercache/metrics/tierotel"
+	. "github.com/tiercache/tiercache/testkit/harness"
+	"github.com/tiercache/tiercache/testkit/metricstest"
 	"github.com/tiercache/tiercache/tier"
 )
 
-func TestTierotel(t *testing.T) {
-	RegisterFailHandler(Fail)
-	RunSpecs(t, "tierotel")
-}
+func TestTierotel(t *testing.T) { Run(t, "tierotel") }
 
 var ctx = context.Background()
 

@@ -14,8 +14,9 @@ import (
 	"go.opentelemetry.io/otel/sdk/trace/tracetest"
 	"go.opentelemetry.io/otel/trace"
 
-	"github.com/tiercache/tiercache/metrics/internal/metricstest"
 	"github.com/tiercache/tiercache/metrics/tierotel"
+	. "github.com/tiercache/tiercache/testkit/harness"
+	"github.com/tiercache/tiercache/testkit/metricstest"
 	"github.com/tiercache/tiercache/tier"
 )
 
@@ -88,8 +89,8 @@ var _ = Describe("a traced cache", func() {
 		Expect(onlyLoad().Links()).To(BeEmpty())
 
 		ctx, login := request()
-		Eventually(func() (tier.Result[int], error) { return cache.Lookup(ctx, "ann") }, metricstest.Patience).Should(HaveField("Stale", true))
-		Eventually(spans.Ended, metricstest.Patience).Should(ContainElement(HaveField("Links()", ConsistOf(HaveField("SpanContext", login)))))
+		Eventually(func() (tier.Result[int], error) { return cache.Lookup(ctx, "ann") }, Patience).Should(HaveField("Stale", true))
+		Eventually(spans.Ended, Patience).Should(ContainElement(HaveField("Links()", ConsistOf(HaveField("SpanContext", login)))))
 	})
 
 	It("makes one span for a batch", func() {

@@ -16,15 +16,13 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 	"github.com/prometheus/client_golang/prometheus/testutil/promlint"
 
-	"github.com/tiercache/tiercache/metrics/internal/metricstest"
 	"github.com/tiercache/tiercache/metrics/tierprom"
+	. "github.com/tiercache/tiercache/testkit/harness"
+	"github.com/tiercache/tiercache/testkit/metricstest"
 	"github.com/tiercache/tiercache/tier"
 )
 
-func TestTierprom(t *testing.T) {
-	RegisterFailHandler(Fail)
-	RunSpecs(t, "tierprom")
-}
+func TestTierprom(t *testing.T) { Run(t, "tierprom") }
 
 // masterDown is the one metric that a scrape of a healthy client lacks.
 const masterDown = "tiercache_redis_master_down"

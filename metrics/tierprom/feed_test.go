@@ -11,8 +11,9 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/testutil/promlint"
 
-	"github.com/tiercache/tiercache/metrics/internal/metricstest"
 	"github.com/tiercache/tiercache/metrics/tierprom"
+	. "github.com/tiercache/tiercache/testkit/harness"
+	"github.com/tiercache/tiercache/testkit/metricstest"
 )
 
 var _ = It("A scrape shows what a later feed did, under the manual's names, and that it has ended", func() {
@@ -43,7 +44,7 @@ var _ = It("A scrape shows what a later feed did, under the manual's names, and 
 		HaveKeyWithValue("tiercache_feed_clears_total", 2.0),
 		HaveKeyWithValue("tiercache_feed_lag_seconds", And(BeNumerically(">=", metricstest.FeedLag.Seconds()), BeNumerically("<", 2*metricstest.FeedLag.Seconds()))),
 	))
-	Expect(promlint.NewWithMetricFamilies(must(registry.Gather())).Lint()).To(BeEmpty())
+	Expect(promlint.NewWithMetricFamilies(Must(registry.Gather())).Lint()).To(BeEmpty())
 
 	manual, err := os.ReadFile("../../docs/feeds.md")
 	Expect(err).NotTo(HaveOccurred())

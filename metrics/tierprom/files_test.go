@@ -15,15 +15,10 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"go.yaml.in/yaml/v3"
 
-	"github.com/tiercache/tiercache/metrics/internal/metricstest"
 	"github.com/tiercache/tiercache/metrics/tierprom"
+	. "github.com/tiercache/tiercache/testkit/harness"
+	"github.com/tiercache/tiercache/testkit/metricstest"
 )
-
-func must[T any](value T, err error) T {
-	GinkgoHelper()
-	Expect(err).NotTo(HaveOccurred())
-	return value
-}
 
 func promtool(args ...string) {
 	GinkgoHelper()
@@ -34,7 +29,7 @@ func promtool(args ...string) {
 // parse reads YAML, of which JSON is a part.
 func parse[T any](path string) (file T) {
 	GinkgoHelper()
-	Expect(yaml.Unmarshal(must(os.ReadFile(path)), &file)).To(Succeed())
+	Expect(yaml.Unmarshal(Must(os.ReadFile(path)), &file)).To(Succeed())
 	return file
 }
 
@@ -49,7 +44,7 @@ func exported() map[string][]string {
 	metricstest.PlayFeed(changes)
 
 	series := map[string][]string{masterDown: {"job", "instance", "master"}}
-	for _, family := range must(registry.Gather()) {
+	for _, family := range Must(registry.Gather()) {
 		name, labels := family.GetName(), []string{"job", "instance"}
 		for _, label := range family.GetMetric()[0].GetLabel() {
 			labels = append(labels, label.GetName())
@@ -123,7 +118,7 @@ var _ = Describe("the alerts", func() {
 	})
 
 	It("use only what is exported, and are all in the manual", func() {
-		series, manual := exported(), string(must(os.ReadFile("../../docs/monitoring.md")))
+		series, manual := exported(), string(Must(os.ReadFile("../../docs/monitoring.md")))
 		for _, r := range rules {
 			expectExported(series, r.Expr, r.Annotations.Summary)
 			Expect(manual).To(ContainSubstring("`" + r.Alert + "`"))
@@ -144,7 +139,7 @@ var _ = Describe("the dashboard", func() {
 	}
 	var targets []target
 	BeforeEach(func() {
-		Expect(json.Valid(must(os.ReadFile("dashboard.json")))).To(BeTrue())
+		Expect(json.Valid(Must(os.ReadFile("dashboard.json")))).To(BeTrue())
 		targets = nil
 		for _, panel := range parse[dashboard]("dashboard.json").Panels {
 			Expect(panel.Targets).NotTo(BeEmpty())
@@ -176,7 +171,7 @@ var _ = Describe("the dashboard", func() {
 		}
 		file := filepath.Join(GinkgoT().TempDir(), "queries.yml")
 		groups := map[string]any{"groups": []any{map[string]any{"name": "dashboard", "rules": rules}}}
-		Expect(os.WriteFile(file, must(yaml.Marshal(groups)), 0o600)).To(Succeed())
+		Expect(os.WriteFile(file, Must(yaml.Marshal(groups)), 0o600)).To(Succeed())
 		promtool("check", "rules", "--lint=none", file)
 	})
 })

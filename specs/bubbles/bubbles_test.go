@@ -10,6 +10,7 @@ import (
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
 
+	. "github.com/tiercache/tiercache/testkit/harness"
 	"github.com/tiercache/tiercache/tier"
 )
 
@@ -17,9 +18,7 @@ var suite *testing.T
 
 func TestBubbles(t *testing.T) {
 	suite = t
-	RegisterFailHandler(Fail)
-	SetDefaultEventuallyTimeout(30 * time.Second)
-	RunSpecs(t, "Bubbles")
+	Run(t, "Bubbles")
 }
 
 var _ = Describe("A LocalOnly client under testing/synctest", func() {

@@ -10,8 +10,9 @@ import (
 
 	. "github.com/onsi/ginkgo/v2"
 
-	. "github.com/tiercache/tiercache/specs/internal/world"
+	. "github.com/tiercache/tiercache/testkit/world"
 
+	. "github.com/tiercache/tiercache/testkit/harness"
 	"github.com/tiercache/tiercache/tier"
 )
 

@@ -13,7 +13,8 @@ import (
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
 
-	. "github.com/tiercache/tiercache/specs/internal/world"
+	. "github.com/tiercache/tiercache/testkit/harness"
+	. "github.com/tiercache/tiercache/testkit/world"
 	"github.com/tiercache/tiercache/tier"
 )
 

@@ -9,8 +9,9 @@ import (
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
 
-	"github.com/tiercache/tiercache/internal/testenv"
-	. "github.com/tiercache/tiercache/specs/internal/world"
+	. "github.com/tiercache/tiercache/testkit/harness"
+	"github.com/tiercache/tiercache/testkit/testenv"
+	. "github.com/tiercache/tiercache/testkit/world"
 	"github.com/tiercache/tiercache/tier"
 )
 
@@ -148,7 +149,7 @@ var _ = Describe("An old value", VirtualOnly, func() {
 			Expect(a.Get(ctx, "ann")).To(Equal(100))
 			time.Sleep(2 * time.Second)
 			w.DB.Set("ann", 50)
-			a.Link.Hold(testenv.Script("settle", "settle_quiet"))
+			a.Link.Hold(testenv.Script("release"))
 			Expect(a.Get(ctx, "ann")).To(Equal(50))
 			w.DB.Fail(ErrRolledBack)
 			gold, _ := a.Get(ctx, "ann")

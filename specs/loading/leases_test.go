@@ -13,9 +13,10 @@ import (
 	"github.com/onsi/gomega/gbytes"
 	"github.com/redis/go-redis/v9"
 
-	. "github.com/tiercache/tiercache/specs/internal/world"
+	. "github.com/tiercache/tiercache/testkit/world"
 
-	"github.com/tiercache/tiercache/internal/testenv"
+	. "github.com/tiercache/tiercache/testkit/harness"
+	"github.com/tiercache/tiercache/testkit/testenv"
 	"github.com/tiercache/tiercache/tier"
 )
 
@@ -77,7 +78,7 @@ var _ = Describe("The lease on a load", AlsoReal, func() {
 			const size = 1 << 20
 			large := func(string) string { return strings.Repeat("x", size) }
 			a := w.Open(func(o *tier.Options) { o.RedisTimeout = time.Minute })
-			maps, fill := CacheOf(a, large), a.Link.Hold(testenv.Script("settle"))
+			maps, fill := CacheOf(a, large), a.Link.Hold(testenv.Script("release"))
 			read := Async(func() (string, error) { return maps.Get(ctx, "map") })
 			Eventually(fill.Caught()).Should(BeClosed())
 

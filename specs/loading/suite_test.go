@@ -5,12 +5,13 @@ import (
 	"context"
 	"testing"
 
-	"github.com/tiercache/tiercache/specs/internal/world"
+	. "github.com/tiercache/tiercache/testkit/harness"
+	"github.com/tiercache/tiercache/testkit/world"
 )
 
 func TestMain(m *testing.M) { world.Main(m) }
 
-func TestLoading(t *testing.T) { world.Run(t, "Loading") }
+func TestLoading(t *testing.T) { RunInVirtualTime(t, "Loading") }
 
 // ctx is for calls whose context is not what the spec is about.
 var ctx = context.Background()

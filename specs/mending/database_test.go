@@ -10,8 +10,9 @@ import (
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
 
-	"github.com/tiercache/tiercache/internal/testenv"
-	. "github.com/tiercache/tiercache/specs/internal/world"
+	. "github.com/tiercache/tiercache/testkit/harness"
+	"github.com/tiercache/tiercache/testkit/testenv"
+	. "github.com/tiercache/tiercache/testkit/world"
 )
 
 var _ = Describe("A failing database", VirtualOnly, func() {

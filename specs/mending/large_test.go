@@ -9,8 +9,9 @@ import (
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
 
-	"github.com/tiercache/tiercache/internal/testenv"
-	. "github.com/tiercache/tiercache/specs/internal/world"
+	. "github.com/tiercache/tiercache/testkit/harness"
+	"github.com/tiercache/tiercache/testkit/testenv"
+	. "github.com/tiercache/tiercache/testkit/world"
 	"github.com/tiercache/tiercache/tier"
 )
 
@@ -53,7 +54,7 @@ var _ = Describe("A large value", func() {
 		It("keeps its lease for as long as it takes to send", VirtualOnly, func() {
 			const size = 1 << 20
 			s := w.Open()
-			tables, transfer := table(s, size, &loads), s.Link.Hold(testenv.Script("settle"))
+			tables, transfer := table(s, size, &loads), s.Link.Hold(testenv.Script("release"))
 			read := Async(func() ([]byte, error) { return tables.Get(ctx, "items") })
 			Eventually(transfer.Caught()).Should(BeClosed())
 			time.Sleep(2500 * time.Millisecond)

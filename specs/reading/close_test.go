@@ -8,8 +8,9 @@ import (
 	. "github.com/onsi/gomega"
 	"github.com/onsi/gomega/gleak"
 
-	. "github.com/tiercache/tiercache/specs/internal/world"
+	. "github.com/tiercache/tiercache/testkit/world"
 
+	. "github.com/tiercache/tiercache/testkit/harness"
 	"github.com/tiercache/tiercache/tier"
 )
 

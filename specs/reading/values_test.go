@@ -11,10 +11,11 @@ import (
 	. "github.com/onsi/gomega"
 	"google.golang.org/protobuf/types/known/structpb"
 
-	. "github.com/tiercache/tiercache/specs/internal/world"
+	. "github.com/tiercache/tiercache/testkit/world"
 
 	"github.com/tiercache/tiercache/codec"
 	"github.com/tiercache/tiercache/codec/proto"
+	. "github.com/tiercache/tiercache/testkit/harness"
 	"github.com/tiercache/tiercache/tier"
 )
 

@@ -20,8 +20,9 @@ import (
 	"github.com/onsi/gomega/gbytes"
 	"github.com/onsi/gomega/types"
 
-	"github.com/tiercache/tiercache/internal/testenv"
-	. "github.com/tiercache/tiercache/specs/internal/world"
+	. "github.com/tiercache/tiercache/testkit/harness"
+	"github.com/tiercache/tiercache/testkit/testenv"
+	. "github.com/tiercache/tiercache/testkit/world"
 	"github.com/tiercache/tiercache/tier"
 )
 

@@ -19,9 +19,10 @@ import (
 	. "github.com/onsi/gomega"
 	"github.com/redis/go-redis/v9"
 
-	. "github.com/tiercache/tiercache/specs/internal/world"
+	. "github.com/tiercache/tiercache/testkit/world"
 
-	"github.com/tiercache/tiercache/internal/testenv"
+	. "github.com/tiercache/tiercache/testkit/harness"
+	"github.com/tiercache/tiercache/testkit/testenv"
 	"github.com/tiercache/tiercache/tier"
 )
 

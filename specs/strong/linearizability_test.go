@@ -21,9 +21,10 @@ import (
 	. "github.com/onsi/gomega"
 	"golang.org/x/sys/unix"
 
-	. "github.com/tiercache/tiercache/specs/internal/world"
+	. "github.com/tiercache/tiercache/testkit/world"
 
-	"github.com/tiercache/tiercache/internal/testenv"
+	. "github.com/tiercache/tiercache/testkit/harness"
+	"github.com/tiercache/tiercache/testkit/testenv"
 	"github.com/tiercache/tiercache/tier"
 )
 

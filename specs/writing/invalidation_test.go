@@ -8,9 +8,10 @@ import (
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
 
-	. "github.com/tiercache/tiercache/specs/internal/world"
+	. "github.com/tiercache/tiercache/testkit/world"
 
-	"github.com/tiercache/tiercache/internal/testenv"
+	. "github.com/tiercache/tiercache/testkit/harness"
+	"github.com/tiercache/tiercache/testkit/testenv"
 	"github.com/tiercache/tiercache/tier"
 )
 
@@ -112,7 +113,7 @@ var _ = Describe("An invalidation", AlsoReal, func() {
 			}
 			Expect(b.Set(ctx, "ann", 2)).To(Succeed())
 
-			settled := a.Link.Capture(testenv.Script("settle"))
+			settled := a.Link.Capture(testenv.Script("release"))
 			renewal.Release()
 			refresh.Release()
 			Eventually(settled.Answered()).Should(BeClosed())
@@ -125,7 +126,7 @@ var _ = Describe("An invalidation", AlsoReal, func() {
 		)
 
 		toRead := func() testenv.Match { Must(w.Start().Get(ctx, "ann")); return testenv.Named("GET", "MGET") }
-		toFill := func() testenv.Match { return testenv.Script("settle") }
+		toFill := func() testenv.Match { return testenv.Script("release") }
 		DescribeTable("keeps the old value out of L1 when a reply that carries it is late", func(late func() testenv.Match, elsewhere bool) {
 			a, b := w.StartWithTimeout(time.Minute), w.Start()
 			reply := a.Link.HoldReply(late(), testenv.Key(w.Key("ann")))

@@ -10,10 +10,11 @@ import (
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
 
-	. "github.com/tiercache/tiercache/specs/internal/world"
+	. "github.com/tiercache/tiercache/testkit/world"
 
-	"github.com/tiercache/tiercache/internal/testenv"
 	"github.com/tiercache/tiercache/l2"
+	. "github.com/tiercache/tiercache/testkit/harness"
+	"github.com/tiercache/tiercache/testkit/testenv"
 	"github.com/tiercache/tiercache/tier"
 )
 
@@ -166,7 +167,7 @@ var _ = Describe("DeleteTags", AlsoReal, func() {
 
 		It("voids a fill that reaches Redis after the deletion", func() {
 			red, a, b := w.SignUp("red", 1, 1), w.Start(TaggedByGuild), w.Start(TaggedByGuild)
-			fill := a.Link.Hold(testenv.Script("settle"))
+			fill := a.Link.Hold(testenv.Script("release"))
 			read := Async(a.Gold(red[0]))
 			Eventually(fill.Caught()).Should(BeClosed())
 			w.PayAll(red, 2)

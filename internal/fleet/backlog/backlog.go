@@ -25,7 +25,7 @@ type Invalidation struct {
 // Reach tells what Redis could take now, so that one master that is down holds up no other's keys.
 type Reach interface {
 	Key(Invalidation) bool
-	Scopes() bool
+	Targets() bool
 }
 
 // Backlog is safe for concurrent use. The zero Backlog is empty.
@@ -36,11 +36,11 @@ type Backlog struct {
 	mu      sync.Mutex
 	version uint64 // of the last change
 	keys    map[string]map[string]pendingInvalidation
-	scopes  map[l2.Scope]uint64 // to the version that added each
-	tags    int                 // how many of scopes are about tags
+	targets map[l2.Target]uint64 // to the version that added each
+	tags    int                  // how many of targets are about tags
 }
 
-// pendingInvalidation is settled by a replay only if it was not added again meanwhile.
+// pendingInvalidation is removed by a replay only if it was not added again meanwhile.
 type pendingInvalidation struct {
 	Invalidation
 	version uint64
@@ -56,7 +56,7 @@ func (b *Backlog) Covers(cache, text string, tagged bool) bool {
 	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	return b.scopes[l2.CacheScope(cache)] != 0 || (tagged && b.tags > 0) || b.keys[cache][text].version != 0
+	return b.targets[l2.CacheTarget(cache)] != 0 || (tagged && b.tags > 0) || b.keys[cache][text].version != 0
 }
 
 // HasTags reports whether any deletion of tags is pending.
@@ -79,10 +79,10 @@ func (key Invalidation) mayBecomeClear() bool { return key.Spare.Since == 0 }
 func (b *Backlog) change() (done func()) {
 	b.mu.Lock()
 	if b.version++; b.keys == nil {
-		b.keys, b.scopes = map[string]map[string]pendingInvalidation{}, map[l2.Scope]uint64{}
+		b.keys, b.targets = map[string]map[string]pendingInvalidation{}, map[l2.Target]uint64{}
 	}
 	return func() {
-		size := len(b.scopes)
+		size := len(b.targets)
 		for _, keys := range b.keys {
 			size += len(keys)
 		}
@@ -92,17 +92,17 @@ func (b *Backlog) change() (done func()) {
 }
 
 // Add merges invalidations with those that are pending, and reports whether it holds each of the tags.
-func (b *Backlog) Add(keys []Invalidation, scopes []l2.Scope) (whole bool) {
+func (b *Backlog) Add(keys []Invalidation, targets []l2.Target) (whole bool) {
 	defer b.change()()
 	for _, key := range keys {
 		b.addKey(key)
 	}
 	whole = true
-	for _, scope := range scopes {
-		if aboutTags(scope) && b.tags >= Limit && b.scopes[scope] == 0 {
-			scope, whole = l2.AllTags, false
+	for _, target := range targets {
+		if aboutTags(target) && b.tags >= Limit && b.targets[target] == 0 {
+			target, whole = l2.AllTags, false
 		}
-		b.addScope(scope)
+		b.addTarget(target)
 	}
 	return whole
 }
@@ -118,28 +118,28 @@ func (b *Backlog) addKey(key Invalidation) {
 	key.Spare.Since = max(key.Spare.Since, old.Spare.Since)
 	keys[key.Text] = pendingInvalidation{key, b.version}
 	// A Clear also voids a Set that arrives after it, whose stamp is older.
-	if whole := l2.CacheScope(key.Cache); key.mayBecomeClear() && (len(keys) > Limit || b.scopes[whole] != 0) {
+	if whole := l2.CacheTarget(key.Cache); key.mayBecomeClear() && (len(keys) > Limit || b.targets[whole] != 0) {
 		delete(b.keys, key.Cache)
-		b.addScope(whole)
+		b.addTarget(whole)
 	}
 }
 
-func (b *Backlog) addScope(scope l2.Scope) {
-	if aboutTags(scope) && b.scopes[scope] == 0 {
+func (b *Backlog) addTarget(target l2.Target) {
+	if aboutTags(target) && b.targets[target] == 0 {
 		b.tags++
 	}
-	b.scopes[scope] = b.version
+	b.targets[target] = b.version
 }
 
-func aboutTags(scope l2.Scope) bool {
-	_, whole := scope.Cache()
+func aboutTags(target l2.Target) bool {
+	_, whole := target.Cache()
 	return !whole
 }
 
-// Batch is what one step of a replay sends: scopes, or else keys.
+// Batch is what one step of a replay sends: targets, or else keys.
 type Batch struct {
 	Keys    []Invalidation
-	Scopes  []l2.Scope
+	Targets []l2.Target
 	version uint64
 }
 
@@ -148,15 +148,15 @@ func (b *Backlog) Due(n int, now clock.Time) (due Batch, found bool) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	due.version = b.version
-	for scope := range b.scopes {
-		if len(due.Scopes) == n || (b.Reach != nil && !b.Reach.Scopes()) {
+	for target := range b.targets {
+		if len(due.Targets) == n || (b.Reach != nil && !b.Reach.Targets()) {
 			break
 		}
-		due.Scopes = append(due.Scopes, scope)
+		due.Targets = append(due.Targets, target)
 	}
 	for _, keys := range b.keys {
 		for _, key := range keys {
-			if len(due.Scopes) > 0 || len(due.Keys) == n {
+			if len(due.Targets) > 0 || len(due.Keys) == n {
 				return due, true
 			}
 			if key.NotBefore < now && (b.Reach == nil || b.Reach.Key(key.Invalidation)) {
@@ -164,15 +164,15 @@ func (b *Backlog) Due(n int, now clock.Time) (due Batch, found bool) {
 			}
 		}
 	}
-	return due, len(due.Keys)+len(due.Scopes) > 0
+	return due, len(due.Keys)+len(due.Targets) > 0
 }
 
-// Settle removes a batch that has been sent, except what has been added since it was due.
-func (b *Backlog) Settle(sent Batch) {
+// Remove takes out a batch that has been sent, except what has been added since it was due.
+func (b *Backlog) Remove(sent Batch) {
 	defer b.change()()
-	for _, scope := range sent.Scopes {
-		if version := b.scopes[scope]; version != 0 && version <= sent.version {
-			if delete(b.scopes, scope); aboutTags(scope) {
+	for _, target := range sent.Targets {
+		if version := b.targets[target]; version != 0 && version <= sent.version {
+			if delete(b.targets, target); aboutTags(target) {
 				b.tags--
 			}
 		}

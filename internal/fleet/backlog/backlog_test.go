@@ -12,12 +12,10 @@ import (
 	"github.com/tiercache/tiercache/internal/clock"
 	"github.com/tiercache/tiercache/internal/fleet/backlog"
 	"github.com/tiercache/tiercache/l2"
+	. "github.com/tiercache/tiercache/testkit/harness"
 )
 
-func TestBacklog(t *testing.T) {
-	RegisterFailHandler(Fail)
-	RunSpecs(t, "Backlog")
-}
+func TestBacklog(t *testing.T) { Run(t, "Backlog") }
 
 const now clock.Time = 1000
 
@@ -28,11 +26,11 @@ func wallets(texts ...string) (keys []backlog.Invalidation) {
 	return keys
 }
 
-func tags(names ...string) (scopes []l2.Scope) {
+func tags(names ...string) (targets []l2.Target) {
 	for _, name := range names {
-		scopes = append(scopes, l2.TagScope(name))
+		targets = append(targets, l2.TagTarget(name))
 	}
-	return scopes
+	return targets
 }
 
 func numbered(n int) (names []string) {
@@ -45,7 +43,7 @@ func numbered(n int) (names []string) {
 var _ = Describe("A Backlog", func() {
 	var b *backlog.Backlog
 	BeforeEach(func() { b = new(backlog.Backlog) })
-	cleared := []l2.Scope{l2.CacheScope("wallet")}
+	cleared := []l2.Target{l2.CacheTarget("wallet")}
 	due := func(n int) backlog.Batch {
 		GinkgoHelper()
 		batch, found := b.Due(n, now)
@@ -55,14 +53,14 @@ var _ = Describe("A Backlog", func() {
 
 	type covered struct{ Ann, OtherKey, OtherCache, Tagged bool }
 	DescribeTable("covers what Redis may still hold, until it is settled",
-		func(keys []backlog.Invalidation, scopes []l2.Scope, want covered) {
+		func(keys []backlog.Invalidation, targets []l2.Target, want covered) {
 			covers := func() covered {
 				return covered{b.Covers("wallet", "ann", false), b.Covers("wallet", "bob", false), b.Covers("guild", "ann", false), b.Covers("guild", "ann", true)}
 			}
-			b.Add(keys, scopes)
+			b.Add(keys, targets)
 			Expect(covers()).To(Equal(want))
 
-			b.Settle(due(2 * backlog.Limit))
+			b.Remove(due(2 * backlog.Limit))
 			Expect(b.Len()).To(BeZero())
 			b.Add(wallets("eve"), nil) // an empty Backlog answers without looking
 			Expect(covers()).To(BeZero())
@@ -75,25 +73,25 @@ var _ = Describe("A Backlog", func() {
 	)
 
 	DescribeTable("stays bounded",
-		func(fill func(), length int, scopes []l2.Scope) {
+		func(fill func(), length int, targets []l2.Target) {
 			fill()
 			Expect(b.Len()).To(Equal(length))
-			Expect(due(backlog.Limit).Scopes).To(ConsistOf(scopes))
+			Expect(due(backlog.Limit).Targets).To(ConsistOf(targets))
 		},
 		Entry("one key many times is one", func() { b.Add(wallets("ann", "ann", "ann"), nil) }, 1, nil),
 		Entry("keys up to the limit are kept", func() { b.Add(wallets(numbered(backlog.Limit)...), nil) }, backlog.Limit, nil),
 		Entry("more become a Clear", func() { b.Add(wallets(numbered(backlog.Limit+5)...), nil) }, 1, cleared),
 		Entry("a key joins its cache's Clear", func() { b.Add(nil, cleared); b.Add(wallets("ann"), nil) }, 1, cleared),
 		Entry("a tag stays beside all tags, which spare NoLoader values",
-			func() { b.Add(nil, []l2.Scope{l2.AllTags}); b.Add(nil, tags("red")) }, 2, append(tags("red"), l2.AllTags)),
+			func() { b.Add(nil, []l2.Target{l2.AllTags}); b.Add(nil, tags("red")) }, 2, append(tags("red"), l2.AllTags)),
 	)
 
 	It("holds tags up to the limit, and says so when one more becomes all tags", func() {
 		Expect(b.Add(nil, tags(numbered(backlog.Limit)...))).To(BeTrue())
 		Expect(b.Add(nil, append(tags("0"), cleared...))).To(BeTrue())
 		Expect(b.Add(nil, tags("red", "blue"))).To(BeFalse())
-		want := slices.Concat(tags(numbered(backlog.Limit)...), cleared, []l2.Scope{l2.AllTags})
-		Expect(slices.Sorted(slices.Values(due(2 * backlog.Limit).Scopes))).To(Equal(slices.Sorted(slices.Values(want))))
+		want := slices.Concat(tags(numbered(backlog.Limit)...), cleared, []l2.Target{l2.AllTags})
+		Expect(slices.Sorted(slices.Values(due(2 * backlog.Limit).Targets))).To(Equal(slices.Sorted(slices.Values(want))))
 	})
 
 	Context("with the keys of a NoLoader cache", func() {
@@ -117,15 +115,15 @@ var _ = Describe("A Backlog", func() {
 		It("makes no Clear of them, however many it is given", func() {
 			b.Add(spared(1, numbered(backlog.Limit+5)...), nil)
 			Expect(b.Len()).To(Equal(backlog.Limit + 5))
-			Expect(due(10).Scopes).To(BeEmpty())
+			Expect(due(10).Targets).To(BeEmpty())
 		})
 
 		It("does not renew a Clear that is being sent for one of them", func() {
 			b.Add(nil, cleared)
 			sent := due(10)
 			b.Add(spared(1, "ann"), nil)
-			b.Settle(sent)
-			Expect(due(10)).To(And(HaveField("Scopes", BeEmpty()), HaveField("Keys", spared(1, "ann"))))
+			b.Remove(sent)
+			Expect(due(10)).To(And(HaveField("Targets", BeEmpty()), HaveField("Keys", spared(1, "ann"))))
 		})
 
 		It("spares only what was stored after the latest write to a key", func() {
@@ -140,16 +138,16 @@ var _ = Describe("A Backlog", func() {
 			add()
 			sent := due(10)
 			addAgain()
-			b.Settle(sent)
+			b.Remove(sent)
 			Expect(b.Covers("wallet", "ann", true)).To(BeTrue())
 
-			b.Settle(due(10))
+			b.Remove(due(10))
 			Expect(b.Len()).To(BeZero())
 		},
 		Entry("the same key", func() { b.Add(wallets("ann"), nil) }, func() { b.Add(wallets("ann"), nil) }),
 		Entry("the same tag", func() { b.Add(nil, tags("red")) }, func() { b.Add(nil, tags("red")) }),
 		Entry("a key that joins the Clear being sent", func() { b.Add(nil, cleared) }, func() { b.Add(wallets("ann"), nil) }),
-		Entry("a tag while all tags are being sent", func() { b.Add(nil, []l2.Scope{l2.AllTags}) }, func() { b.Add(nil, tags("red")) }),
+		Entry("a tag while all tags are being sent", func() { b.Add(nil, []l2.Target{l2.AllTags}) }, func() { b.Add(nil, tags("red")) }),
 	)
 
 	It("keeps a key's lock, its longest lag and its latest deadline when the key is added again", func() {
@@ -170,13 +168,13 @@ var _ = Describe("A Backlog", func() {
 		Expect(later.Keys).To(Equal(keys))
 	})
 
-	It("replays scopes before keys, in batches of the size asked for", func() {
+	It("replays targets before keys, in batches of the size asked for", func() {
 		b.Add(wallets("ann", "bob", "eve"), tags("red", "green", "blue"))
 		var sizes [][2]int
 		for b.Len() > 0 {
 			batch := due(2)
-			sizes = append(sizes, [2]int{len(batch.Scopes), len(batch.Keys)})
-			b.Settle(batch)
+			sizes = append(sizes, [2]int{len(batch.Targets), len(batch.Keys)})
+			b.Remove(batch)
 		}
 		Expect(sizes).To(Equal([][2]int{{2, 0}, {1, 0}, {0, 2}, {0, 1}}))
 	})

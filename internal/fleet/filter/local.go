@@ -19,8 +19,8 @@ type Local struct {
 	builtAt    clock.Time
 }
 
-// Announce adds a key that may exist.
-func (l *Local) Announce(text string) {
+// Add adds a key that may exist.
+func (l *Local) Add(text string) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for _, bitmap := range []*bloom.Filter{l.live, l.next} {

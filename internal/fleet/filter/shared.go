@@ -16,7 +16,7 @@ import (
 const writersWait = 3 * time.Second
 
 // Shared is a pair of bitmaps in Redis: one is in use while the other is built. Writers add their
-// keys with l2.Store.Announce.
+// keys with l2.Store.AddToFilters.
 type Shared struct {
 	Store *l2.Store
 	Judge *validity.Judge

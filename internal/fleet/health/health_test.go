@@ -10,12 +10,10 @@ import (
 
 	"github.com/tiercache/tiercache/internal/clock"
 	"github.com/tiercache/tiercache/internal/fleet/health"
+	. "github.com/tiercache/tiercache/testkit/harness"
 )
 
-func TestHealth(t *testing.T) {
-	RegisterFailHandler(Fail)
-	RunSpecs(t, "Health")
-}
+func TestHealth(t *testing.T) { Run(t, "Health") }
 
 var errTimeout = errors.New("timeout")
 

@@ -10,12 +10,10 @@ import (
 	"github.com/tiercache/tiercache/internal/clock"
 	"github.com/tiercache/tiercache/internal/fleet/journal"
 	"github.com/tiercache/tiercache/l2"
+	. "github.com/tiercache/tiercache/testkit/harness"
 )
 
-func TestJournal(t *testing.T) {
-	RegisterFailHandler(Fail)
-	RunSpecs(t, "Journal")
-}
+func TestJournal(t *testing.T) { Run(t, "Journal") }
 
 var _ = Describe("A Journal", func() {
 	const lane = 7

@@ -22,8 +22,8 @@ const (
 // ErrNoAcks means that members neither answered nor lapsed.
 var ErrNoAcks = errors.New("other instances did not acknowledge the write")
 
-// Summon reads the roster and publishes messages to it, as l2.Store.SummonAll does.
-type Summon func(ctx context.Context, messages [][]byte, required bool) (l2.Roster, error)
+// RequestAcks reads the roster and publishes messages to it, as l2.Store.RequestAcks does.
+type RequestAcks func(ctx context.Context, messages [][]byte, required bool) (l2.Roster, error)
 
 // Acks are the writes for which this instance awaits the members. The zero Acks awaits none.
 type Acks struct {
@@ -41,7 +41,7 @@ type request struct {
 
 // Await repeats a write's messages until every member has applied them or lapsed. Unless required, a
 // roster that is missing at first counts as empty.
-func (a *Acks) Await(ctx context.Context, summon Summon, notices []*invalidation.Message, required bool) error {
+func (a *Acks) Await(ctx context.Context, ask RequestAcks, notices []*invalidation.Message, required bool) error {
 	signal := tasks.NewSignal()
 	requests, messages := make([]*request, len(notices)), make([][]byte, len(notices))
 	for i, notice := range notices {
@@ -51,7 +51,7 @@ func (a *Acks) Await(ctx context.Context, summon Summon, notices []*invalidation
 		messages[i] = notice.Encode()
 	}
 	for giveUp := clock.Now().Add(awaitLimit); clock.Now() < giveUp; required = true {
-		members, err := summon(ctx, messages, required)
+		members, err := ask(ctx, messages, required)
 		if err != nil {
 			return err
 		}

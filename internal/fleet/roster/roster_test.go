@@ -14,6 +14,7 @@ import (
 	"github.com/tiercache/tiercache/internal/fleet/roster"
 	"github.com/tiercache/tiercache/invalidation"
 	"github.com/tiercache/tiercache/l2"
+	. "github.com/tiercache/tiercache/testkit/harness"
 )
 
 var (
@@ -23,8 +24,7 @@ var (
 
 func TestRoster(t *testing.T) {
 	suite = t
-	RegisterFailHandler(Fail)
-	RunSpecs(t, "Roster")
+	Run(t, "Roster")
 }
 
 func inVirtualTime(body func(ctx context.Context)) {
@@ -55,22 +55,22 @@ func (r *registry) Resign(context.Context) error {
 	return nil
 }
 
-func (r *registry) place() (p *roster.Place) {
-	p = roster.NewPlace(r, func(context.Context) error {
+func (r *registry) membership() (p *roster.Membership) {
+	p = roster.NewMembership(r, func(context.Context) error {
 		r.calls, r.heldMeanwhile = append(r.calls, "rejoin"), p.Held()
 		return r.rejoinErr
 	})
 	return p
 }
 
-var _ = Describe("A Place", func() {
+var _ = Describe("A Membership", func() {
 	const lease = l2.RosterLease
 
 	DescribeTable("that is renewed after half its lease",
 		func(next registry, rejoins bool, heldFor time.Duration) {
 			inVirtualTime(func(ctx context.Context) {
 				r := new(registry)
-				p := r.place()
+				p := r.membership()
 				p.AddCache()
 				p.Renew(ctx)
 				Expect(r.calls).To(Equal([]string{"enrol", "rejoin"}))
@@ -98,7 +98,7 @@ var _ = Describe("A Place", func() {
 	It("is held only from the first strong cache to the last", func() {
 		inVirtualTime(func(ctx context.Context) {
 			r := new(registry)
-			p := r.place()
+			p := r.membership()
 			p.Renew(ctx)
 			Expect(r.calls).To(BeEmpty())
 
@@ -116,7 +116,7 @@ var _ = Describe("A Place", func() {
 	It("resigns after a renewal that is on its way, which would else restore it", func() {
 		inVirtualTime(func(ctx context.Context) {
 			r := &registry{takes: lease / 4}
-			p := r.place()
+			p := r.membership()
 			p.AddCache()
 			go p.Renew(ctx)
 			synctest.Wait()
@@ -143,7 +143,7 @@ var _ = Describe("A write of two messages that awaits members 1 and 2", func() {
 			inVirtualTime(func(ctx context.Context) {
 				var acks roster.Acks
 				began, asked := time.Now(), 0
-				summon := func(_ context.Context, messages [][]byte, required bool) (l2.Roster, error) {
+				ask := func(_ context.Context, messages [][]byte, required bool) (l2.Roster, error) {
 					Expect(required).To(Equal(asked > 0), "a roster that goes missing meanwhile is not an empty one")
 					asked++
 					s := scene{time.Since(began), l2.Roster{Others: []uint64{1, 2}}, map[uint64][]int{1: {0, 1}, 2: {0, 1}}, nil}
@@ -157,7 +157,7 @@ var _ = Describe("A write of two messages that awaits members 1 and 2", func() {
 					}
 					return s.members, s.err
 				}
-				err := acks.Await(ctx, summon, []*invalidation.Message{{Kind: invalidation.Keys}, {Kind: invalidation.Keys}}, false)
+				err := acks.Await(ctx, ask, []*invalidation.Message{{Kind: invalidation.Keys}, {Kind: invalidation.Keys}}, false)
 				Expect(errors.Is(err, want)).To(BeTrue(), "it returned %v", err)
 				Expect(time.Since(began)).To(Equal(after))
 			})

@@ -19,15 +19,15 @@ type bypass struct {
 	issued, end l2.Time
 }
 
-// BypassScope returns the record that has the cache bypassed for d from now.
-func (j *Judge) BypassScope(d time.Duration) l2.Scope {
+// BypassTarget returns the record that has the cache bypassed for d from now.
+func (j *Judge) BypassTarget(d time.Duration) l2.Target {
 	j.mu.RLock()
 	defer j.mu.RUnlock()
 	now, end := j.Clock.Remote(clock.Now()), l2.Time(0)
 	if d > 0 {
 		end = now + l2.Time(d.Microseconds())
 	}
-	return l2.CacheScope(fmt.Sprintf("%s=%016d:%016d", j.Cache, max(now, j.bypasses[j.Cache].issued+1), end))
+	return l2.CacheTarget(fmt.Sprintf("%s=%016d:%016d", j.Cache, max(now, j.bypasses[j.Cache].issued+1), end))
 }
 
 // BypassLeft is for how long the cache is still bypassed, or 0.
@@ -44,13 +44,13 @@ func (j *Judge) BypassLeft() time.Duration {
 }
 
 // ParseBypass reads a record, if it is a bypass. The end is zero for one that ends a bypass.
-func ParseBypass(scope l2.Scope) (cache string, end l2.Time, ok bool) {
-	cache, b, ok := parseBypass(l2.Voided{Scope: scope})
+func ParseBypass(target l2.Target) (cache string, end l2.Time, ok bool) {
+	cache, b, ok := parseBypass(l2.Voided{Target: target})
 	return cache, b.end, ok
 }
 
 func parseBypass(record l2.Voided) (cache string, b bypass, ok bool) {
-	setting, isCache := record.Scope.Cache()
+	setting, isCache := record.Target.Cache()
 	cache, times, isBypass := strings.Cut(setting, "=")
 	if !isCache || !isBypass {
 		return "", b, false
@@ -60,23 +60,23 @@ func parseBypass(record l2.Voided) (cache string, b bypass, ok bool) {
 	return cache, b, err == nil
 }
 
-// WithClears adds a Clear for each bypass among the scopes that is still in force. While Redis lacked it,
+// WithClears adds a Clear for each bypass among the targets that is still in force. While Redis lacked it,
 // instances that did not know of it have been caching.
-func (l *Ledger) WithClears(scopes []l2.Scope) []l2.Scope {
+func (l *Ledger) WithClears(targets []l2.Target) []l2.Target {
 	l.mu.RLock()
 	defer l.mu.RUnlock()
 	for name, b := range l.bypasses {
-		if b.end > l.Clock.Remote(clock.Now()) && slices.Contains(scopes, b.Scope) {
-			scopes = append(scopes, l2.CacheScope(name))
+		if b.end > l.Clock.Remote(clock.Now()) && slices.Contains(targets, b.Target) {
+			targets = append(targets, l2.CacheTarget(name))
 		}
 	}
-	return scopes
+	return targets
 }
 
 // noteBypass reports whether a record is a bypass.
 func (l *Ledger) noteBypass(record l2.Voided) bool {
 	name, b, ok := parseBypass(record)
-	if old := l.bypasses[name]; ok && (b.Scope > old.Scope || (b.Scope == old.Scope && b.Counter > old.Counter)) {
+	if old := l.bypasses[name]; ok && (b.Target > old.Target || (b.Target == old.Target && b.Counter > old.Counter)) {
 		l.everBypassed.Store(true)
 		l.bypasses[name] = b
 	}

@@ -16,7 +16,7 @@ type Validity int
 // The validities.
 const (
 	Valid    Validity = iota
-	Unheard           // nothing has happened that is known here, but the bus is not heard
+	BusDown           // nothing has happened that is known here, but the bus is not heard
 	Doubtful          // its invalidation may have been missed
 	Void              // it has been invalidated
 )
@@ -29,8 +29,8 @@ type Judge struct {
 	NoLoader   bool // its entries are not voided on a guess
 	Derived    bool // any event may concern its copies, through their sources
 	ReplicaLag time.Duration
-	// InRoster is set for a strong cache, whose copies count only while writers wait for this instance.
-	InRoster func() bool
+	// Member is set for a strong cache, whose copies count only while writers wait for this instance.
+	Member func() bool
 }
 
 // Barrier is the Seq from which copies are Valid, the roster aside. While the bus is not heard, no
@@ -42,13 +42,13 @@ func (j *Judge) Barrier() *atomic.Uint64 {
 	return &j.barrier
 }
 
-// Awaited is false for a strong cache while writers do not wait for this instance.
-func (j *Judge) Awaited() bool { return j.InRoster == nil || j.InRoster() }
+// InRoster is false for a strong cache while writers do not wait for this instance.
+func (j *Judge) InRoster() bool { return j.Member == nil || j.Member() }
 
 // Validity judges something that was good at since, and gives a Seq at which that verdict holds.
 func (j *Judge) Validity(since Seq, tags []string) (Validity, Seq) {
 	switch {
-	case !j.Awaited():
+	case !j.InRoster():
 		return Void, since
 	case since >= j.Barrier().Load():
 		return Valid, since
@@ -56,12 +56,12 @@ func (j *Judge) Validity(since Seq, tags []string) (Validity, Seq) {
 	j.mu.RLock()
 	defer j.mu.RUnlock()
 	switch {
-	case since < j.epochBegan, since < j.lastVoiding(tags).seq, j.InRoster != nil && since < j.joined:
+	case since < j.epochBegan, since < j.lastVoiding(tags).seq, j.Member != nil && since < j.joined:
 		return Void, j.Seq()
 	case since < j.doubtedAt, j.Derived && since < j.Seq():
 		return Doubtful, j.Seq()
 	case j.Mode() == health.Deaf:
-		return Unheard, j.Seq()
+		return BusDown, j.Seq()
 	}
 	return Valid, j.Seq()
 }
@@ -105,7 +105,7 @@ func (j *Judge) spansEpoch(epoch int64) bool {
 	if epoch == j.latest.Epoch || !j.NoLoader {
 		return epoch == j.latest.Epoch
 	}
-	name, _ := l2.LineageScope.Cache()
+	name, _ := l2.LineageTarget.Cache()
 	first := j.caches[name].counter
 	return first != 0 && first <= epoch && epoch < j.latest.Epoch
 }

@@ -35,7 +35,7 @@ type Ledger struct {
 
 	mu         sync.RWMutex
 	doubtedAt  Seq
-	joined     Seq // the start of this instance's unbroken place in the roster
+	joined     Seq // the start of this instance's unbroken membership in the roster
 	epochBegan Seq
 	latest     l2.Stamp
 	synced     int64 // every record up to this counter is known
@@ -48,7 +48,7 @@ type Ledger struct {
 	bypasses   map[string]bypass // they outlast epochs
 }
 
-// voiding is the last time that a scope was voided.
+// voiding is the last time that a target was voided.
 type voiding struct {
 	counter int64 // in the control record; 0 if it happened only here
 	seq     Seq
@@ -135,17 +135,17 @@ func (l *Ledger) JoinRoster() {
 	l.joined = l.advance(false)
 }
 
-// VoidHere voids scopes in L1 alone.
-func (l *Ledger) VoidHere(scopes []l2.Scope) {
+// VoidHere voids targets in L1 alone.
+func (l *Ledger) VoidHere(targets []l2.Target) {
 	defer l.write()()
-	for _, scope := range scopes {
-		l.void(scope, 0, clock.Now())
+	for _, target := range targets {
+		l.void(target, 0, clock.Now())
 	}
 }
 
-// Record voids scopes that Redis has recorded at the stamp, after the counter before. It returns
+// Record voids targets that Redis has recorded at the stamp, after the counter before. It returns
 // false if entries in Redis cannot yet be judged by them, because their epoch is news.
-func (l *Ledger) Record(scopes []l2.Scope, stamp l2.Stamp, before int64) bool {
+func (l *Ledger) Record(targets []l2.Target, stamp l2.Stamp, before int64) bool {
 	defer l.write()()
 	counter := int64(0)
 	if stamp.Epoch == l.latest.Epoch {
@@ -157,9 +157,9 @@ func (l *Ledger) Record(scopes []l2.Scope, stamp l2.Stamp, before int64) bool {
 			l.synced = counter
 		}
 	}
-	for i, scope := range scopes {
+	for i, target := range targets {
 		// Redis gives each its own counter, and the last the stamp's. A mirror with higher ones would look like a loss.
-		l.void(scope, max(counter-int64(len(scopes)-1-i), 0), clock.Now())
+		l.void(target, max(counter-int64(len(targets)-1-i), 0), clock.Now())
 	}
 	return stamp.Epoch <= l.latest.Epoch
 }
@@ -174,7 +174,7 @@ func (l *Ledger) Merge(control l2.Control, redis *l2.Clock) {
 	}
 	for _, r := range control.Records {
 		if r.Counter > l.synced {
-			l.void(r.Scope, r.Counter, min(clock.Now(), redis.Local(l2.Time(r.Counter))))
+			l.void(r.Target, r.Counter, min(clock.Now(), redis.Local(l2.Time(r.Counter))))
 		}
 	}
 	l.latest.Counter = max(l.latest.Counter, control.Stamp.Counter)
@@ -182,8 +182,8 @@ func (l *Ledger) Merge(control l2.Control, redis *l2.Clock) {
 }
 
 // void writes one record down, unless it is known.
-func (l *Ledger) void(scope l2.Scope, counter int64, at clock.Time) {
-	if l.noteBypass(l2.Voided{Scope: scope, Counter: counter}) {
+func (l *Ledger) void(target l2.Target, counter int64, at clock.Time) {
+	if l.noteBypass(l2.Voided{Target: target, Counter: counter}) {
 		return
 	}
 	raise := func(old voiding, tagsOnly bool) voiding {
@@ -192,9 +192,9 @@ func (l *Ledger) void(scope l2.Scope, counter int64, at clock.Time) {
 		}
 		return old.join(voiding{counter, l.advance(tagsOnly), at})
 	}
-	if name, ok := scope.Cache(); ok {
+	if name, ok := target.Cache(); ok {
 		l.caches[name] = raise(l.caches[name], false)
-	} else if tag, ok := scope.Tag(); !ok {
+	} else if tag, ok := target.Tag(); !ok {
 		l.allTags = raise(l.allTags, true)
 	} else if v := raise(l.tags[tag], true); v != l.tags[tag] {
 		l.tags[tag], l.tagOrder = v, append(l.tagOrder, deletedTag{tag, v.seq})

@@ -12,18 +12,18 @@ import (
 const largeSuffix = "#large"
 
 // Knows reports whether a note has been recorded.
-func (l *Ledger) Knows(note l2.Scope) bool {
+func (l *Ledger) Knows(note l2.Target) bool {
 	name, _ := note.Cache()
 	l.mu.RLock()
 	defer l.mu.RUnlock()
 	return l.caches[name].seq != 0
 }
 
-// LargeScope is the note that the cache has large values.
-func (j *Judge) LargeScope() l2.Scope { return l2.CacheScope(j.Cache + largeSuffix) }
+// LargeTarget is the note that the cache has large values.
+func (j *Judge) LargeTarget() l2.Target { return l2.CacheTarget(j.Cache + largeSuffix) }
 
 // HasLargeValues reports whether that has been recorded.
-func (j *Judge) HasLargeValues() bool { return j.Knows(j.LargeScope()) }
+func (j *Judge) HasLargeValues() bool { return j.Knows(j.LargeTarget()) }
 
 // AnyLargeValues reports whether any cache has them.
 func (l *Ledger) AnyLargeValues() bool {
@@ -32,7 +32,7 @@ func (l *Ledger) AnyLargeValues() bool {
 
 // RetainsTags reports whether some NoLoader cache of the fleet has tags.
 func (l *Ledger) RetainsTags() bool {
-	return l.anyName(func(name string) bool { return l2.CacheScope(name).Retains() })
+	return l.anyName(func(name string) bool { return l2.CacheTarget(name).Retains() })
 }
 
 func (l *Ledger) anyName(matches func(string) bool) bool {

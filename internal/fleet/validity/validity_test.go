@@ -13,24 +13,22 @@ import (
 	"github.com/tiercache/tiercache/internal/fleet/health"
 	"github.com/tiercache/tiercache/internal/fleet/validity"
 	"github.com/tiercache/tiercache/l2"
+	. "github.com/tiercache/tiercache/testkit/harness"
 )
 
-func TestValidity(t *testing.T) {
-	RegisterFailHandler(Fail)
-	RunSpecs(t, "Validity")
-}
+func TestValidity(t *testing.T) { Run(t, "Validity") }
 
 var _ = Describe("A Ledger that has every record up to counter 100 of epoch 1", func() {
 	var (
 		ledger  *validity.Ledger
 		changes int
 
-		wallet, guild = l2.CacheScope("wallet"), l2.CacheScope("guild")
-		red, blue     = l2.TagScope("red"), l2.TagScope("blue")
+		wallet, guild = l2.CacheTarget("wallet"), l2.CacheTarget("guild")
+		red, blue     = l2.TagTarget("red"), l2.TagTarget("blue")
 	)
 	stamp := func(epoch, counter int64) l2.Stamp { return l2.Stamp{Epoch: epoch, Counter: counter} }
-	hear := func(scope l2.Scope, before, counter int64) bool {
-		return ledger.Record([]l2.Scope{scope}, stamp(1, counter), before)
+	hear := func(target l2.Target, before, counter int64) bool {
+		return ledger.Record([]l2.Target{target}, stamp(1, counter), before)
 	}
 	fetch := func(now l2.Stamp, records ...l2.Voided) {
 		ledger.Merge(l2.Control{Stamp: now, Records: records}, new(l2.Clock))
@@ -64,9 +62,9 @@ var _ = Describe("A Ledger that has every record up to counter 100 of epoch 1", 
 		Entry("its tag's deletion", func() { hear(red, 100, 101) }, validity.Void, false),
 		Entry("another tag's deletion", func() { hear(blue, 100, 101) }, validity.Valid, true),
 		Entry("the deletion of all tags", func() { hear(l2.AllTags, 100, 101) }, validity.Void, false),
-		Entry("a deletion that only a heartbeat brings", func() { fetch(stamp(1, 101), l2.Voided{Scope: red, Counter: 101}) }, validity.Void, false),
+		Entry("a deletion that only a heartbeat brings", func() { fetch(stamp(1, 101), l2.Voided{Target: red, Counter: 101}) }, validity.Void, false),
 		Entry("a late message about what it knows", func() { hear(wallet, 99, 100) }, validity.Valid, true),
-		Entry("a Clear that Redis has not had", func() { ledger.VoidHere([]l2.Scope{wallet}) }, validity.Void, true),
+		Entry("a Clear that Redis has not had", func() { ledger.VoidHere([]l2.Target{wallet}) }, validity.Void, true),
 		Entry("a new epoch", func() { fetch(stamp(2, 100)) }, validity.Void, false),
 		Entry("a gap in the bus", func() { ledger.Doubt() }, validity.Doubtful, true),
 		Entry("an outage", func() { ledger.SetMode(health.Down); ledger.SetMode(health.Healthy) }, validity.Doubtful, true),
@@ -82,7 +80,7 @@ var _ = Describe("A Ledger that has every record up to counter 100 of epoch 1", 
 			Expect(changes).To(Equal(1))
 		},
 		Entry("a Clear", func() { hear(wallet, 100, 101) }),
-		Entry("a batch of tags", func() { ledger.Record([]l2.Scope{red, blue}, stamp(1, 101), 100) }),
+		Entry("a batch of tags", func() { ledger.Record([]l2.Target{red, blue}, stamp(1, 101), 100) }),
 		Entry("a new epoch", func() { fetch(stamp(2, 5)) }),
 		Entry("an outage", func() { ledger.SetMode(health.Down) }),
 	)
@@ -91,7 +89,7 @@ var _ = Describe("A Ledger that has every record up to counter 100 of epoch 1", 
 		sessions := func() *validity.Judge {
 			return &validity.Judge{Ledger: ledger, Cache: "wallet", Tagged: true, NoLoader: true}
 		}
-		lineage := func(first int64) l2.Voided { return l2.Voided{Scope: l2.LineageScope, Counter: first} }
+		lineage := func(first int64) l2.Voided { return l2.Voided{Target: l2.LineageTarget, Counter: first} }
 
 		DescribeTable("gives an entry tagged red its standing, and another than with a loader only on a guess",
 			func(event func(), withLoader, without validity.Standing) {
@@ -107,7 +105,7 @@ var _ = Describe("A Ledger that has every record up to counter 100 of epoch 1", 
 			Entry("that, and its tag's", func() { hear(l2.AllTags, 100, 101); hear(red, 101, 102) }, validity.Voided, validity.Voided),
 			Entry("a new epoch that kept the records", func() { fetch(stamp(200, 200), lineage(1)) }, validity.Voided, validity.Current),
 			Entry("one whose records have its Clear",
-				func() { fetch(stamp(200, 200), lineage(1), l2.Voided{Scope: wallet, Counter: 101}) }, validity.Voided, validity.Voided),
+				func() { fetch(stamp(200, 200), lineage(1), l2.Voided{Target: wallet, Counter: 101}) }, validity.Voided, validity.Voided),
 			Entry("a new epoch that lost them", func() { fetch(stamp(200, 200)) }, validity.Voided, validity.Voided),
 		)
 
@@ -153,7 +151,7 @@ var _ = Describe("A Ledger that has every record up to counter 100 of epoch 1", 
 	It("lets no copy pass while the bus is not heard", func() {
 		ledger.SetMode(health.Deaf)
 		hear(blue, 100, 101)
-		Expect(verdict(wallets(), ledger.Seq())).To(Equal(validity.Unheard))
+		Expect(verdict(wallets(), ledger.Seq())).To(Equal(validity.BusDown))
 	})
 
 	It("keeps tags out of the way of an untagged cache's hits", func() {
@@ -163,9 +161,9 @@ var _ = Describe("A Ledger that has every record up to counter 100 of epoch 1", 
 		Expect(verdict(wallets(), since)).To(Equal(validity.Valid), "nor is an entry with no tags void")
 	})
 
-	It("counts a strong copy only within the unbroken place in which it was made", func() {
+	It("counts a strong copy only within the unbroken membership in which it was made", func() {
 		held, strong := true, wallets()
-		strong.InRoster = func() bool { return held }
+		strong.Member = func() bool { return held }
 		since := ledger.Seq()
 		Expect(verdict(strong, since)).To(Equal(validity.Valid))
 		held = false
@@ -181,7 +179,7 @@ var _ = Describe("A Ledger that has every record up to counter 100 of epoch 1", 
 
 		It("still takes the earlier one from a heartbeat, and the later one only once", func() {
 			since := ledger.Seq()
-			fetch(stamp(1, 102), l2.Voided{Scope: red, Counter: 101}, l2.Voided{Scope: blue, Counter: 102})
+			fetch(stamp(1, 102), l2.Voided{Target: red, Counter: 101}, l2.Voided{Target: blue, Counter: 102})
 			Expect(verdict(wallets(), since, "red")).To(Equal(validity.Void))
 			Expect(verdict(wallets(), since, "blue")).To(Equal(validity.Valid))
 		})
@@ -196,7 +194,7 @@ var _ = Describe("A Ledger that has every record up to counter 100 of epoch 1", 
 
 	It("voids copies at once for a record of an unknown epoch, and asks for a heartbeat", func() {
 		since := ledger.Seq()
-		Expect(ledger.Record([]l2.Scope{wallet}, stamp(2, 5), 4)).To(BeFalse())
+		Expect(ledger.Record([]l2.Target{wallet}, stamp(2, 5), 4)).To(BeFalse())
 		Expect(verdict(wallets(), since)).To(Equal(validity.Void))
 		Expect(hear(guild, 100, 101)).To(BeTrue())
 	})
@@ -216,7 +214,7 @@ var _ = Describe("A Ledger that has every record up to counter 100 of epoch 1", 
 		cleared := make(chan struct{})
 		go func() {
 			defer close(cleared)
-			ledger.VoidHere(slices.Repeat([]l2.Scope{wallet}, 200_000))
+			ledger.VoidHere(slices.Repeat([]l2.Target{wallet}, 200_000))
 		}()
 		for judge, last := wallets(), ledger.Seq(); last < 200_000; {
 			if last = ledger.Seq(); judge.Barrier().Load() < last {
@@ -228,9 +226,9 @@ var _ = Describe("A Ledger that has every record up to counter 100 of epoch 1", 
 
 	It("forgets the oldest of too many tags by voiding every tagged entry older than it", func() {
 		hear(red, 100, 101)
-		others := make([]l2.Scope, l2.MaxTagRecords)
+		others := make([]l2.Target, l2.MaxTagRecords)
 		for i := range others {
-			others[i] = l2.TagScope(strconv.Itoa(i))
+			others[i] = l2.TagTarget(strconv.Itoa(i))
 		}
 		ledger.Record(others, stamp(1, 102), 101)
 		Expect(wallets().Accepts(stamp(1, 100), []string{"red"})).To(BeFalse())

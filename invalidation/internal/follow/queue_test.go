@@ -15,15 +15,15 @@ import (
 
 	"github.com/tiercache/tiercache/invalidation/internal/change"
 	"github.com/tiercache/tiercache/invalidation/internal/column"
-	"github.com/tiercache/tiercache/invalidation/internal/feedtest"
+	"github.com/tiercache/tiercache/testkit/feedtest"
+	. "github.com/tiercache/tiercache/testkit/harness"
 )
 
 var suite *testing.T
 
 func TestFollow(t *testing.T) {
 	suite = t
-	RegisterFailHandler(Fail)
-	RunSpecs(t, "follow")
+	Run(t, "follow")
 }
 
 // script is a log in which transaction n changes the rows from n on, and ends at position n.
@@ -79,7 +79,7 @@ func pumpingInto(newSource func(string) *feedtest.Recorder[int], spec func(*scri
 		synctest.Test(suite, func(t *testing.T) {
 			defer GinkgoRecover()
 			s := &script{source: newSource("source"), built: feedtest.NewRecorder[int]("built"), commits: make(chan [2]int)}
-			rules := feedtest.Must(change.NewRules([]change.Rule{
+			rules := Must(change.NewRules([]change.Rule{
 				change.TableRule[int](s.source, "players", []string{"id"}), change.TableRule[int](s.built, "players", []string{"id"}),
 			}))
 			logger := slog.New(slog.DiscardHandler)
@@ -200,6 +200,6 @@ var _ = Describe("The queue", func() {
 })
 
 var _ = It("A binlog follower keeps the Redis key of earlier releases", func() {
-	rules := feedtest.Must(change.NewRules([]change.Rule{change.TableRule[int](feedtest.NewRecorder[int]("players"), "game.players", []string{"id"})}))
+	rules := Must(change.NewRules([]change.Rule{change.TableRule[int](feedtest.NewRecorder[int]("players"), "game.players", []string{"id"})}))
 	Expect((&Config{Rules: rules, Kind: "binlog", Origin: "db:3306", Prefix: "tier"}).Key()).To(Equal("tier:#binlog:a68347ced8b5671b"))
 })

@@ -8,12 +8,10 @@ import (
 	. "github.com/onsi/gomega"
 
 	"github.com/tiercache/tiercache/metrics/internal/series"
+	. "github.com/tiercache/tiercache/testkit/harness"
 )
 
-func TestSeries(t *testing.T) {
-	RegisterFailHandler(Fail)
-	RunSpecs(t, "series")
-}
+func TestSeries(t *testing.T) { Run(t, "series") }
 
 // moved sets each field of S in turn, and returns the metrics that show it.
 func moved[S any](metrics []series.Metric[S]) map[string]string {
