@@ -40,6 +40,11 @@ var _ = DescribeTableSubtree("A time", func(c codec.Codec) {
 		expectKept(c, everywhere{Mark{At: b}, []time.Time{a, a, u, b}, &a, map[string]time.Time{"a": a, "b": b, "u": u, "z": a}, wrapped{At: b}})
 	})
 
+	It("keeps its zone when it is all that a struct embeds", func() {
+		type stamp struct{ time.Time }
+		expectKept(c, boxed(stamp{newYear(berlin)}))
+	})
+
 	It("keeps its zone when other fields come and go", func() {
 		e, _, err := handler[struct{ Gone, At time.Time }](c).RoundTrip(struct{ Gone, At time.Time }{newYear(kathmandu), newYear(berlin)})
 		Expect(err).NotTo(HaveOccurred())
@@ -92,6 +97,12 @@ var _ = Describe("An annex", func() {
 		Entry("a zone that it lacks", "Z\x98\xdc\x05\x03XST\x09Mars/Base"),
 		Entry("other rules for a zone", "Z\x98\xdc\x05\x03XST\x0dEurope/Berlin"),
 	)
+
+	It("holds the offset of a local time, since the reader's local zone may be another", func() {
+		e, _, err := handler[time.Time](nil).RoundTrip(newYear(time.Local))
+		Expect(err).NotTo(HaveOccurred())
+		Expect(string(e.Annex)).To(HavePrefix("\x01\x01L"))
+	})
 
 	It("stays small for many times in one zone", func() {
 		times := make([]time.Time, 10_000)
