@@ -247,7 +247,7 @@ func (i inspection) String() string {
 		row(e.TimeLeft != nil, "time left", e.TimeLeft)
 		row(e.TimeLeft == nil, "time left", "no end")
 		row(true, "size", count(e.Size, "byte"))
-		row(e.AnnexSize > 0, "annex", count(e.AnnexSize, "byte"), " of what the codec cannot store, such as the offsets of times; not in the value shown")
+		row(e.AnnexSize > 0, "annex", count(e.AnnexSize, "byte"), " of what the codec cannot store, such as the zones of times; not in the value shown")
 		row(len(e.Tags) > 0, "tags", words(e.Tags...))
 		if e.Value != nil {
 			row(true, "value", asJSON(e.Value))

@@ -35,7 +35,7 @@ type Options struct {
 	// another takes it. Default 5 s.
 	ClaimAfter time.Duration
 	// SetAside is the stream that keeps the last 1,000 unreadable messages, with the fields reason,
-	// stream, id and message (its first 16 KiB). Default Stream + ":unreadable".
+	// stream, id and message (its first 16 KiB, with every column that was sent). Default Stream + ":unreadable".
 	SetAside string
 	// Logger hears of outages and unreadable messages. Default slog.Default().
 	Logger *slog.Logger
