@@ -4,10 +4,7 @@ package tiercache_test
 import (
 	"testing"
 
-	. "github.com/onsi/ginkgo/v2"
-	. "github.com/onsi/gomega"
-
 	. "github.com/tiercache/tiercache/testkit/harness"
 )
 
-func TestProject(t *testing.T) { Run(t, "tiercache") }
+func TestProject(t *testing.T) { RunSuite(t, "tiercache") }

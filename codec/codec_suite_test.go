@@ -3,10 +3,7 @@ package codec_test
 import (
 	"testing"
 
-	. "github.com/onsi/ginkgo/v2"
-	. "github.com/onsi/gomega"
-
 	. "github.com/tiercache/tiercache/testkit/harness"
 )
 
-func TestCodec(t *testing.T) { Run(t, "Codec") }
+func TestCodec(t *testing.T) { RunSuite(t, "Codec") }

@@ -3,10 +3,7 @@ package invalidation_test
 import (
 	"testing"
 
-	. "github.com/onsi/ginkgo/v2"
-	. "github.com/onsi/gomega"
-
 	. "github.com/tiercache/tiercache/testkit/harness"
 )
 
-func TestInvalidation(t *testing.T) { Run(t, "Invalidation") }
+func TestInvalidation(t *testing.T) { RunSuite(t, "Invalidation") }

@@ -14,7 +14,7 @@ var _ = ginkgo.Describe("Hot keys", func() {
 	var s *Store[int, int]
 	ginkgo.BeforeEach(func() {
 		var err error
-		s, err = New[int, int](Limits{Entries: 100})
+		s, err = New[int, int](Limits{Entries: 100}, clock.NewCoarse())
 		gomega.Expect(err).NotTo(gomega.HaveOccurred())
 		ginkgo.DeferCleanup(s.Close)
 	})

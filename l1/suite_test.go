@@ -11,7 +11,7 @@ import (
 	. "github.com/tiercache/tiercache/testkit/harness"
 )
 
-func TestL1(t *testing.T) { Run(t, "l1") }
+func TestL1(t *testing.T) { RunSuite(t, "l1") }
 
 type (
 	store = l1.Store[int, int]

@@ -70,24 +70,24 @@ var _ = ginkgo.Describe("In a real Redis", func() {
 				ginkgo.It("is read by the scripts with "+form+", and kept through a lease", func() {
 					put(key, header+record)
 					found := acquire(Entry{}, Terms{})
-					Expect(found.Verdict).To(Equal(Changed))
+					Expect(found.Status).To(Equal(Changed))
 					Expect(recordIn(found.Entry)).To(Equal(want))
 
 					lease := acquire(read(), Terms{Stamp: stamp}).Lease
 					Expect(stored(key)).To(Equal(fmt.Sprintf("\xf1L%s%016d%016d%016d%048d", lease.Token, lease.since, lease.since+2_000_000, found.Entry.Guard().Marker, 0) +
 						"1700000000000000" + "1700000000000042" + record))
-					settle(lease, Release, Record{})
+					settle(lease, Keep, Record{})
 					isGolden()
 				})
 			}
 		})
 	}
 
-	for kind, verdict := range map[string]Verdict{"L": Busy, "T": Busy, "W": Locked, "R": Resting, "-": Granted} {
+	for kind, verdict := range map[string]Status{"L": Busy, "T": Busy, "W": Locked, "R": Resting, "-": Granted} {
 		ginkgo.It("the scripts obey a guard of kind "+kind, func() {
 			deadline := now() + 4_000_000
 			put(key, "\xf1"+kind+strings.Replace(goldenGuard, "1700000004000000", fmt.Sprint(deadline), 1))
-			Expect(acquire(Entry{}, Terms{Stamp: stamp, Cleared: stamp.Counter, Background: true}).Verdict).To(Equal(verdict))
+			Expect(acquire(Entry{}, Terms{Stamp: stamp, Cleared: stamp.Counter, Background: true}).Status).To(Equal(verdict))
 		})
 	}
 

@@ -34,7 +34,7 @@ func TestMain(m *testing.M) {
 	os.Exit(m.Run())
 }
 
-func TestCommand(t *testing.T) { Run(t, "cmd/tiercache") }
+func TestCommand(t *testing.T) { RunSuite(t, "cmd/tiercache") }
 
 var ctx = context.Background()
 

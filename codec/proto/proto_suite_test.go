@@ -3,10 +3,7 @@ package proto_test
 import (
 	"testing"
 
-	. "github.com/onsi/ginkgo/v2"
-	. "github.com/onsi/gomega"
-
 	. "github.com/tiercache/tiercache/testkit/harness"
 )
 
-func TestProto(t *testing.T) { Run(t, "Proto") }
+func TestProto(t *testing.T) { RunSuite(t, "Proto") }

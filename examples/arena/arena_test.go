@@ -27,7 +27,7 @@ func TestMain(m *testing.M) {
 	m.Run()
 }
 
-func TestArena(t *testing.T) { Run(t, "arena") }
+func TestArena(t *testing.T) { RunSuite(t, "arena") }
 
 var ctx = context.Background()
 

@@ -11,7 +11,7 @@ import (
 	. "github.com/tiercache/tiercache/testkit/harness"
 )
 
-func TestBloom(t *testing.T) { Run(t, "Bloom") }
+func TestBloom(t *testing.T) { RunSuite(t, "Bloom") }
 
 // filled returns a filter at its capacity, holding the keys numbered from 0.
 func filled(capacity int, rate float64, format string) *bloom.Filter {

@@ -78,7 +78,7 @@ func (r *reads) valid() bool {
 func (r *reads) term(now clock.Time) Term {
 	table := r.source.Table
 	term := Term{Until: clock.Never, renewAt: clock.Never, Membership: table.Membership.Load()}
-	if term.Membership != nil && table.Judge.InRoster != nil {
+	if term.Membership != nil && table.Judge.Member != nil {
 		term.Until = max(term.Membership.Until(), now)
 		term.renewAt = term.Until.Add(-l2.RosterLease / 4)
 	}

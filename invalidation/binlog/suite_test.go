@@ -20,7 +20,7 @@ import (
 	"github.com/tiercache/tiercache/testkit/testenv"
 )
 
-func TestBinlog(t *testing.T) { Run(t, "binlog") }
+func TestBinlog(t *testing.T) { RunSuite(t, "binlog") }
 
 var (
 	topo     *testenv.Topology

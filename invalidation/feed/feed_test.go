@@ -20,7 +20,7 @@ var suite *testing.T
 
 func TestFeed(t *testing.T) {
 	suite = t
-	Run(t, "feed")
+	RunSuite(t, "feed")
 }
 
 type slot struct {

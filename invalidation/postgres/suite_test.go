@@ -18,7 +18,7 @@ import (
 	"github.com/tiercache/tiercache/testkit/testenv"
 )
 
-func TestPostgres(t *testing.T) { Run(t, "postgres") }
+func TestPostgres(t *testing.T) { RunSuite(t, "postgres") }
 
 // The election on Sentinel and Cluster is the binlog follower's, and is specified there.
 var (

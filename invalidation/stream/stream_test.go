@@ -21,7 +21,7 @@ import (
 	"github.com/tiercache/tiercache/testkit/testenv"
 )
 
-func TestStream(t *testing.T) { Run(t, "stream") }
+func TestStream(t *testing.T) { RunSuite(t, "stream") }
 
 const (
 	changes    = "changes"

@@ -16,7 +16,7 @@ import (
 	"github.com/tiercache/tiercache/tier"
 )
 
-func TestTierotel(t *testing.T) { Run(t, "tierotel") }
+func TestTierotel(t *testing.T) { RunSuite(t, "tierotel") }
 
 var ctx = context.Background()
 

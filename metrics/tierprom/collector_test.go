@@ -22,7 +22,7 @@ import (
 	"github.com/tiercache/tiercache/tier"
 )
 
-func TestTierprom(t *testing.T) { Run(t, "tierprom") }
+func TestTierprom(t *testing.T) { RunSuite(t, "tierprom") }
 
 // masterDown is the one metric that a scrape of a healthy client lacks.
 const masterDown = "tiercache_redis_master_down"

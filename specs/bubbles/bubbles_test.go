@@ -18,7 +18,7 @@ var suite *testing.T
 
 func TestBubbles(t *testing.T) {
 	suite = t
-	Run(t, "Bubbles")
+	RunSuite(t, "Bubbles")
 }
 
 var _ = Describe("A LocalOnly client under testing/synctest", func() {

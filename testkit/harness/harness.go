@@ -16,8 +16,8 @@ import (
 // Patience is how long a spec waits for what must happen. It matters only on failure.
 const Patience = 30 * time.Second
 
-// Run runs a package's specs.
-func Run(t *testing.T, name string) { run(t, name, "") }
+// RunSuite runs a package's specs.
+func RunSuite(t *testing.T, name string) { run(t, name, "") }
 
 // run also takes a label filter, which the user's narrows further.
 func run(t *testing.T, name, labels string) {

@@ -14,7 +14,7 @@ var suite *testing.T
 
 func TestHarness(t *testing.T) {
 	suite = t
-	Run(t, "Harness")
+	RunSuite(t, "Harness")
 }
 
 func waitForever(released chan struct{}) { <-released }

@@ -26,7 +26,7 @@ var suite *testing.T
 
 func TestSimulation(t *testing.T) {
 	suite = t
-	Run(t, "Simulation")
+	RunSuite(t, "Simulation")
 }
 
 // seeds yields SEED as often as it takes to meet its interleaving again, random seeds for the

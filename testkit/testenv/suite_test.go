@@ -6,9 +6,6 @@ import (
 	"testing"
 	"time"
 
-	. "github.com/onsi/ginkgo/v2"
-	. "github.com/onsi/gomega"
-
 	. "github.com/tiercache/tiercache/testkit/harness"
 	"github.com/tiercache/tiercache/testkit/testenv"
 )
@@ -28,5 +25,5 @@ func TestTestenv(t *testing.T) {
 		time.Sleep(time.Minute)
 		return
 	}
-	Run(t, "Test environment")
+	RunSuite(t, "Test environment")
 }

@@ -15,7 +15,7 @@ import (
 	. "github.com/tiercache/tiercache/testkit/harness"
 )
 
-func TestBacklog(t *testing.T) { Run(t, "Backlog") }
+func TestBacklog(t *testing.T) { RunSuite(t, "Backlog") }
 
 const now clock.Time = 1000
 

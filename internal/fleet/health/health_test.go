@@ -13,7 +13,7 @@ import (
 	. "github.com/tiercache/tiercache/testkit/harness"
 )
 
-func TestHealth(t *testing.T) { Run(t, "Health") }
+func TestHealth(t *testing.T) { RunSuite(t, "Health") }
 
 var errTimeout = errors.New("timeout")
 

@@ -13,7 +13,7 @@ import (
 	. "github.com/tiercache/tiercache/testkit/harness"
 )
 
-func TestJournal(t *testing.T) { Run(t, "Journal") }
+func TestJournal(t *testing.T) { RunSuite(t, "Journal") }
 
 var _ = Describe("A Journal", func() {
 	const lane = 7

@@ -24,7 +24,7 @@ var (
 
 func TestRoster(t *testing.T) {
 	suite = t
-	Run(t, "Roster")
+	RunSuite(t, "Roster")
 }
 
 func inVirtualTime(body func(ctx context.Context)) {

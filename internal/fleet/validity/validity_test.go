@@ -16,7 +16,7 @@ import (
 	. "github.com/tiercache/tiercache/testkit/harness"
 )
 
-func TestValidity(t *testing.T) { Run(t, "Validity") }
+func TestValidity(t *testing.T) { RunSuite(t, "Validity") }
 
 var _ = Describe("A Ledger that has every record up to counter 100 of epoch 1", func() {
 	var (

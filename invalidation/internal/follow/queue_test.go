@@ -23,7 +23,7 @@ var suite *testing.T
 
 func TestFollow(t *testing.T) {
 	suite = t
-	Run(t, "follow")
+	RunSuite(t, "follow")
 }
 
 // script is a log in which transaction n changes the rows from n on, and ends at position n.

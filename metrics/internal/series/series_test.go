@@ -11,7 +11,7 @@ import (
 	. "github.com/tiercache/tiercache/testkit/harness"
 )
 
-func TestSeries(t *testing.T) { Run(t, "series") }
+func TestSeries(t *testing.T) { RunSuite(t, "series") }
 
 // moved sets each field of S in turn, and returns the metrics that show it.
 func moved[S any](metrics []series.Metric[S]) map[string]string {

@@ -1,0 +1,9 @@
+package copies_test
+
+import (
+	"testing"
+
+	"github.com/tiercache/tiercache/testkit/harness"
+)
+
+func TestCopies(t *testing.T) { harness.RunSuite(t, "Copies") }
