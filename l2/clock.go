@@ -47,8 +47,8 @@ func (c *Clock) Remote(t clock.Time) Time {
 	return Time(int64(t)/1000 + c.offset().low)
 }
 
-// Latest is Remote, but errs on the late side.
-func (c *Clock) Latest(t clock.Time) Time { return Time(int64(t)/1000 + c.offset().high) }
+// latest is Remote, but errs on the late side.
+func (c *Clock) latest(t clock.Time) Time { return Time(int64(t)/1000 + c.offset().high) }
 
 // Local converts from Redis's clock. Zero becomes Never.
 func (c *Clock) Local(t Time) clock.Time {

@@ -7,8 +7,8 @@ import (
 	"time"
 )
 
-// RenewEvery is how often a holder renews. A lease or lock lapses 2 s after its last renewal.
-const RenewEvery = 500 * time.Millisecond
+// renewEvery is how often a holder renews. A lease or lock lapses 2 s after its last renewal.
+const renewEvery = 500 * time.Millisecond
 
 // Lease is the right to fill a key, or its exclusive lock.
 type Lease struct {
@@ -110,14 +110,14 @@ func (s *Store) Renew(ctx context.Context, leases ...Lease) (lost bool, err erro
 	return slices.ContainsFunc(calls, func(c *call) bool { return c.failure == nil && c.reply().int(0) == 0 }), err
 }
 
-// Renewing calls renew every RenewEvery, until stop is called.
+// Renewing calls renew every renewEvery, until stop is called.
 func Renewing(renew func(context.Context)) (stop func()) {
 	ctx, cancel := context.WithCancel(context.Background())
 	done := make(chan struct{})
 	// Most holders are done before the first renewal, and need no goroutine.
-	timer := time.AfterFunc(RenewEvery, func() {
+	timer := time.AfterFunc(renewEvery, func() {
 		defer close(done)
-		ticker := time.NewTicker(RenewEvery)
+		ticker := time.NewTicker(renewEvery)
 		defer ticker.Stop()
 		for ctx.Err() == nil {
 			renew(ctx)

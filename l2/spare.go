@@ -17,7 +17,7 @@ func (s *Store) numbers(spare Spare) []int64 {
 	if spare.Since == 0 {
 		return nil
 	}
-	return []int64{int64(s.Clock.Latest(spare.Since)), int64(spare.Checksum)}
+	return []int64{int64(s.Clock.latest(spare.Since)), int64(spare.Checksum)}
 }
 
 // SpareOf reads the Spare of a message about keys.

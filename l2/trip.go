@@ -147,11 +147,11 @@ func execute(ctx context.Context, batch redis.Pipeliner) error {
 
 func concernsOneCommand(err error) bool {
 	return errors.Is(err, redis.Nil) || redis.HasErrorPrefix(err, "NOSCRIPT") ||
-		redis.HasErrorPrefix(err, "WRONGTYPE") || IsFull(err)
+		redis.HasErrorPrefix(err, "WRONGTYPE") || isFull(err)
 }
 
-// IsFull reports whether Redis answered, but has no memory for the command.
-func IsFull(err error) bool { return strings.Contains(err.Error(), "OOM command not allowed") }
+// isFull reports whether Redis answered, but has no memory for the command.
+func isFull(err error) bool { return strings.Contains(err.Error(), "OOM command not allowed") }
 
 // IsTimeout reports whether Redis did not answer in time. The command may still run.
 func IsTimeout(err error) bool { return errors.As(err, new(timeoutError)) }
