@@ -232,7 +232,7 @@ func (i inspection) String() string {
 	row(i.Lease > 0, "lease", "held by a load; ends in ", i.Lease, " unless renewed")
 	row(i.Lease == 0, "lease", "none")
 	row(i.Retry > 0, "refresh", "failed; the next may begin in ", i.Retry)
-	row(i.Marker > 0, "replica lag", "what is loaded now expires in ", i.Marker)
+	row(i.Marker > 0, "deadline", "after a write, what is loaded now expires in ", i.Marker)
 	row(i.Bypass > 0, "bypass", "reads go to the loader; ends in ", i.Bypass.inSeconds())
 	for _, e := range []*storedRecord{i.Entry, i.Other} {
 		if e == nil {

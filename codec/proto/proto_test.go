@@ -62,7 +62,7 @@ var _ = DescribeTableSubtree("A message with a oneof", func(c codec.Codec) {
 	It("is refused when it is cyclic", func() {
 		m := list(nil)
 		m.GetListValue().Values[0] = m
-		Expect(h.Encode(m)).Error().To(MatchError(ContainSubstring("cyclic")))
+		Expect(h.RoundTrip(m)).Error().To(MatchError(ContainSubstring("cyclic")))
 	})
 
 	It("is refused when a string in it is not UTF-8", func() {

@@ -18,7 +18,7 @@ import (
 
 func TestMain(m *testing.M) { Main(m) }
 
-func TestComposing(t *testing.T) { RunSuite(t, "Composing") }
+func TestComposing(t *testing.T) { RunInVirtualTime(t, "Composing") }
 
 // ctx is for calls whose context is not what the spec is about.
 var ctx = context.Background()

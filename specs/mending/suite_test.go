@@ -16,7 +16,7 @@ import (
 
 func TestMain(m *testing.M) { Main(m) }
 
-func TestMending(t *testing.T) { RunSuite(t, "Mending") }
+func TestMending(t *testing.T) { RunInVirtualTime(t, "Mending") }
 
 // ctx is for calls whose context is not what the spec is about.
 var ctx = context.Background()

@@ -32,7 +32,7 @@ var ctx = context.Background()
 
 func TestMain(m *testing.M) { Main(m) }
 
-func TestRelease(t *testing.T) { RunSuite(t, "A mixed fleet") }
+func TestRelease(t *testing.T) { RunInVirtualTime(t, "A mixed fleet") }
 
 // buildReleased builds testdata/instance in the release's tree. With -trimpath, Go caches the work.
 func buildReleased() string {

@@ -48,12 +48,6 @@ func (h *Handler[V]) RoundTrip(v V) (_ values.Encoded, zero V, _ error) {
 	return e, decoded, nil
 }
 
-// Encode returns the payload alone.
-func (h *Handler[V]) Encode(v V) ([]byte, error) {
-	e, _, err := h.RoundTrip(v)
-	return e.Payload, err
-}
-
 // Decode returns the value, or the zero one and an error.
 func (h *Handler[V]) Decode(e values.Encoded) (zero V, _ error) {
 	var decoded V

@@ -77,12 +77,14 @@ func (f *Filter) Keep(ctx context.Context, p Plan) {
 
 func (f *Filter) review(ctx context.Context, p Plan) (build func() error) {
 	status, build := f.inspect(ctx, p)
-	if old, capacity := f.Status(), int64(p.Capacity); !status.Ready {
+	old, capacity := f.Status(), int64(p.Capacity)
+	if !status.Ready {
 		status.Keys = old.Keys
-	} else if status.Keys > capacity && old.Keys <= capacity {
+	}
+	f.status.Store(&status) // first, so that whoever reads the warning finds it in Stats
+	if status.Keys > capacity && old.Keys <= capacity {
 		f.Log.Warn("tier: the filter is over capacity and admits more made-up keys; raise Filter.Capacity", "keys", status.Keys, "capacity", capacity)
 	}
-	f.status.Store(&status)
 	return build
 }
 
