@@ -58,7 +58,7 @@ func BenchmarkPlayer(b *testing.B) {
 	}
 	for _, items := range []int{2, 20} {
 		want := newPlayer(items)
-		data, err := encode(h, want)
+		data, err := payloadOf(h, want)
 		if err != nil {
 			b.Fatal(err)
 		}

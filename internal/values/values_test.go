@@ -56,7 +56,7 @@ func handler[V any](c codec.Codec) *valuetest.Handler[V] {
 
 func encode[V any](c codec.Codec, v V) []byte {
 	GinkgoHelper()
-	data, err := encode(handler[V](c), v)
+	data, err := payloadOf(handler[V](c), v)
 	Expect(err).NotTo(HaveOccurred())
 	return data
 }
@@ -70,7 +70,7 @@ func roundTrip[V any](c codec.Codec, v V) V {
 
 func refusal[V any](c codec.Codec, v V) error {
 	GinkgoHelper()
-	data, err := encode(handler[V](c), v)
+	data, err := payloadOf(handler[V](c), v)
 	Expect(data).To(BeNil())
 	return err
 }
@@ -199,5 +199,5 @@ var _ = Describe("A user's codec", func() {
 	})
 })
 
-// encode is the first half of a round trip.
-func encode[V any](h *valuetest.Handler[V], v V) ([]byte, error) { return h.Encode(&v) }
+// payloadOf is the first half of a round trip.
+func payloadOf[V any](h *valuetest.Handler[V], v V) ([]byte, error) { return h.Encode(&v) }
