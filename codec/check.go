@@ -35,7 +35,7 @@ func (r rules) check(t reflect.Type) error {
 
 // place is a type, and whether the codec can call its pointer methods where it stands.
 type place struct {
-	reflect.Type
+	typ         reflect.Type // not embedded: its promoted MethodByName would keep the linker from dropping any unused method
 	addressable bool
 }
 
@@ -53,23 +53,23 @@ func (c checker) value(t place, path string) error {
 	if own, err := c.selfEncoding(t, path); own || err != nil {
 		return err
 	}
-	switch t.Kind() {
+	switch t.typ.Kind() {
 	case reflect.Pointer:
-		if t.Elem().Kind() == reflect.Pointer {
+		if t.typ.Elem().Kind() == reflect.Pointer {
 			return c.refuse(t, path, "is a pointer to a pointer", "use a single pointer")
 		}
-		return c.value(place{t.Elem(), true}, path)
+		return c.value(place{t.typ.Elem(), true}, path)
 	case reflect.Slice, reflect.Array:
-		return c.value(place{t.Elem(), t.addressable || t.Kind() == reflect.Slice}, path+"[]")
+		return c.value(place{t.typ.Elem(), t.addressable || t.typ.Kind() == reflect.Slice}, path+"[]")
 	case reflect.Map:
 		if err := c.mapKey(t, path); err != nil {
 			return err
 		}
-		return c.value(place{t.Elem(), false}, path+"[]")
+		return c.value(place{t.typ.Elem(), false}, path+"[]")
 	case reflect.Struct:
 		return c.structure(t, path)
 	case reflect.Interface:
-		if t.NumMethod() > 0 {
+		if t.typ.NumMethod() > 0 {
 			return c.refuse(t, path, "is an interface, whose concrete type is not stored", "use a concrete type"+c.orSkip(path))
 		}
 	case reflect.Chan, reflect.Func, reflect.Complex64, reflect.Complex128, reflect.Uintptr, reflect.UnsafePointer:
@@ -81,10 +81,10 @@ func (c checker) value(t place, path string) error {
 
 // selfEncoding reports whether t encodes itself, and refuses methods that do only part of the job.
 func (c checker) selfEncoding(t place, path string) (bool, error) {
-	write, read := c.methods(t.Type)
+	write, read := c.methods(t.typ)
 	if write < 0 {
 		// A reader alone works if it gets what it expects: any JSON, or a string.
-		if lenientJSON := c.json && read == 0; read >= 0 && !lenientJSON && t.Kind() != reflect.String {
+		if lenientJSON := c.json && read == 0; read >= 0 && !lenientJSON && t.typ.Kind() != reflect.String {
 			m := c.marshalers[read]
 			return false, c.refuse(t, path, "has "+m.readName+" but no "+m.writeName, "add "+m.writeName)
 		}
@@ -97,19 +97,19 @@ func (c checker) selfEncoding(t place, path string) (bool, error) {
 	case read < write && !c.json:
 		m = c.marshalers[read]
 		return true, c.refuse(t, path, "has "+m.readName+" but no "+m.writeName, "add "+m.writeName)
-	case !t.addressable && !t.Implements(m.write):
+	case !t.addressable && !t.typ.Implements(m.write):
 		return true, c.refuse(t, path, "has "+m.writeName+" on its pointer, which a map hides", "keep pointers in the map")
-	case t.Kind() != reflect.Struct:
+	case t.typ.Kind() != reflect.Struct:
 		return true, nil
 	}
-	fields := c.fields(t.Type)
-	if len(fields) <= 1 || declares(t.Type, m.writeName) && declares(t.Type, c.marshalers[read].readName) {
+	fields := c.fields(t.typ)
+	if len(fields) <= 1 || declares(t.typ, m.writeName) && declares(t.typ, c.marshalers[read].readName) {
 		return true, nil
 	}
 	for _, f := range fields {
 		if f.Anonymous && (f.Type.Implements(m.write) || reflect.PointerTo(f.Type).Implements(m.write)) {
-			remedy := fmt.Sprintf("give the field a name, or give %s its own %s and %s", t.Type, m.writeName, m.readName)
-			if !c.json && declares(t.Type, "MarshalJSON") {
+			remedy := fmt.Sprintf("give the field a name, or give %s its own %s and %s", t.typ, m.writeName, m.readName)
+			if !c.json && declares(t.typ, "MarshalJSON") {
 				remedy += ", or use codec.JSON()"
 			}
 			return true, c.refuse(f.Type, path+"."+f.Name,
@@ -127,7 +127,7 @@ func (c checker) methods(t reflect.Type) (write, read int) {
 }
 
 func (c checker) mapKey(t place, path string) error {
-	key := t.Key()
+	key := t.typ.Key()
 	ok := key.Kind() != reflect.Pointer && key.Kind() != reflect.Interface
 	if zero := reflect.Zero(key); ok && c.json {
 		ok = key.Kind() == reflect.String || zero.CanInt() || zero.CanUint() || key.Implements(textMarshaler.write)
@@ -139,10 +139,10 @@ func (c checker) mapKey(t place, path string) error {
 }
 
 func (c checker) structure(t place, path string) error {
-	if isProtobuf(t.Type) {
+	if isProtobuf(t.typ) {
 		return c.refuse(t, path, "is a protobuf message", "cache the message itself, with the codec in package codec/proto")
 	}
-	for _, f := range c.fields(t.Type) {
+	for _, f := range c.fields(t.typ) {
 		at := path + "." + f.Name
 		if !f.IsExported() && (!f.Anonymous || f.Type.Kind() != reflect.Struct) {
 			return c.refuse(f.Type, at, "is unexported and would be lost", "export it"+c.orSkip(at))
@@ -159,7 +159,7 @@ func (c checker) structure(t place, path string) error {
 			return c.refuse(f.Type, at, "is an embedded pointer, and nil would not come back as nil", "tag it `msgpack:\",noinline\"`")
 		}
 	}
-	_, err := c.names(t.Type, path, nil)
+	_, err := c.names(t.typ, path, nil)
 	return err
 }
 

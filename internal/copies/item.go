@@ -15,9 +15,11 @@ type Item struct {
 	checked    atomic.Uint64 // the validity.Seq at which it was last known good
 
 	// These three are the same in both tiers, so that copying a value never extends its life.
-	LoadedAt, StaleAt, ExpiresAt clock.Time
+	LoadedAt  clock.Time
+	StaleAt   clock.Time // RefreshAfter later
+	ExpiresAt clock.Time // L2TTL later
 
-	KeepUntil   clock.Time // past this, ask Redis
+	KeepUntil   clock.Time // past this, ask Redis: L1TTL after it last confirmed the copy
 	Extra       *Extra     // a pointer, because most items have none
 	Size        uint32
 	NotFound    bool

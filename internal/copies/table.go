@@ -64,7 +64,7 @@ func (t *Table) DoubtedSince(it *Item) clock.Time { return t.Judge.DoubtedSince(
 
 // Servable reports whether a copy, which may be nil, may be served without asking Redis.
 func (t *Table) Servable(it *Item, now clock.Time) bool {
-	return it != nil && t.Term(it, Situation{Now: now, Validity: t.Validity(it)}).As == Current
+	return it != nil && t.Term(it, Situation{Now: now, Validity: t.Validity(it)}).As == AsItIs
 }
 
 // Hit answers with a Servable copy, and counts that.
@@ -97,7 +97,7 @@ func (t *Table) Again(key Key, old *Item) *Item {
 func (t *Table) Extend(key Key, old *Item, term Term, now clock.Time) *Item {
 	it := t.Again(key, old)
 	it.KeepUntil, it.Unconfirmed = term.Until, term.As == Unconfirmed
-	if term.As == Stale {
+	if term.As == Refreshing {
 		it.StaleAt = min(it.StaleAt, now)
 	}
 	return it

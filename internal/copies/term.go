@@ -48,19 +48,19 @@ const (
 
 // Term is the answer. The zero Term is no.
 type Term struct {
-	As    Standing
+	As    Service
 	Until clock.Time // when to ask again
 }
 
-// Standing is as what a copy is served.
-type Standing uint8
+// Service is how a copy is served.
+type Service uint8
 
-// The standings.
+// The services.
 const (
-	Unusable    Standing = iota
-	Current              // as it is
-	Unconfirmed          // past L1TTL for want of Redis, and with no load
-	Stale                // while it is refreshed
+	Unusable    Service = iota
+	AsItIs              // it has not run out
+	Unconfirmed         // past L1TTL for want of Redis, and with no load
+	Refreshing          // it has run out, and is served as stale while a refresh starts
 )
 
 // Term judges a copy, which may be nil. It has no side effects.
@@ -93,7 +93,7 @@ func (l *Lifetimes) Satisfies(it *Item, want Want, now clock.Time) bool {
 
 func (l *Lifetimes) byItself(it *Item, s Situation) Term {
 	if s.Now < it.KeepUntil && s.Validity == validity.Valid && l.Satisfies(it, s.Want, s.Now) {
-		return Term{Current, it.KeepUntil}
+		return Term{AsItIs, it.KeepUntil}
 	}
 	return Term{}
 }
@@ -104,15 +104,17 @@ func whileRefreshed(it *Item, s Situation) Term {
 	case s.Want.Fresh:
 		return Term{}
 	case s.Now < it.KeepUntil:
-		return Term{Current, it.KeepUntil}
+		return Term{AsItIs, it.KeepUntil}
 	case it.NotFound: // a row that has come since would be missed for the whole refresh
 		return Term{}
 	}
-	return Term{Stale, min(s.Now.Add(RetryEvery), it.ExpiresAt)}
+	return Term{Refreshing, min(s.Now.Add(RetryEvery), it.ExpiresAt)}
 }
 
 // leftUnchecked reports whether Redis has been there since the copy came into doubt. It could have told
-// that the copy is old, so a later outage is no reason to serve it.
+// that the copy is old, so a later outage is no reason to serve it:
+//
+//	first outage, a write is missed -> Redis is back, nobody reads the key -> second outage
 func (s Situation) leftUnchecked() bool { return s.DoubtedSince.Add(outageOnset) < s.LastAnswer }
 
 // withinGrace spares the database a short outage.
@@ -139,7 +141,7 @@ func withoutLoad(it *Item, now, until clock.Time) Term {
 	case now >= until:
 		return Term{}
 	case now < it.KeepUntil && !it.Unconfirmed:
-		return Term{Current, min(until, it.KeepUntil)}
+		return Term{AsItIs, min(until, it.KeepUntil)}
 	}
 	return Term{Unconfirmed, min(until, now.Add(RetryEvery))}
 }
@@ -151,5 +153,5 @@ func justOnce(it *Item, s Situation) Term {
 	if !trusted || s.Want.Fresh || it.NotFound {
 		return Term{}
 	}
-	return Term{Stale, s.Now}
+	return Term{Refreshing, s.Now}
 }

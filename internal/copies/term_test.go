@@ -40,7 +40,7 @@ func down(s *story) {
 
 var never = Term{}
 
-func until(as Standing, end float64) Term { return Term{As: as, Until: second(end)} }
+func until(as Service, end float64) Term { return Term{As: as, Until: second(end)} }
 
 var _ = DescribeTable("May a copy be served, and until when?", func(want Term, steps ...step) {
 	s := story{
@@ -53,36 +53,36 @@ var _ = DescribeTable("May a copy be served, and until when?", func(want Term, s
 	Expect((&Lifetimes{L1TTL: 5 * time.Second}).Term(s.Item, s.Situation)).To(Equal(want))
 },
 	Entry("not if there is none", never, func(s *story) { s.Item = nil }),
-	Entry("by itself, within L1TTL", until(Current, 105), at(104)),
+	Entry("by itself, within L1TTL", until(AsItIs, 105), at(104)),
 	Entry("not by itself after that", never, at(105)),
 	Entry("not by itself while the bus is down", never, at(104), is(validity.BusDown)),
 	Entry("not by itself if its invalidation may have been missed", never, at(104), is(validity.Doubtful)),
 
-	Entry("with no Redis, as stale for a second at a time", until(Stale, 141), at(140), redis(NoRedis)),
-	Entry("with no Redis, never past its end", until(Stale, 200), at(199.5), redis(NoRedis)),
+	Entry("with no Redis, as stale for a second at a time", until(Refreshing, 141), at(140), redis(NoRedis)),
+	Entry("with no Redis, never past its end", until(Refreshing, 200), at(199.5), redis(NoRedis)),
 	Entry("with no Redis, not at its end", never, at(200), redis(NoRedis)),
 	Entry("with no Redis, not as stale for a missing row", never, at(140), redis(NoRedis), missingRow),
-	Entry("with no Redis, for a renewal while it is fresh", until(Current, 105), at(104), redis(NoRedis), toRenew),
+	Entry("with no Redis, for a renewal while it is fresh", until(AsItIs, 105), at(104), redis(NoRedis), toRenew),
 	Entry("with no Redis, not as stale for a renewal", never, at(140), redis(NoRedis), toRenew),
 
-	Entry("in an outage, as it is within L1TTL", until(Current, 105), at(104), down),
+	Entry("in an outage, as it is within L1TTL", until(AsItIs, 105), at(104), down),
 	Entry("in an outage, unconfirmed after that", until(Unconfirmed, 107), at(106), down),
 	Entry("in an outage, with no load until its share of the grace is over", until(Unconfirmed, 110), at(109.5), down),
-	Entry("in an outage, as stale after the grace", until(Stale, 111), at(110), down),
-	Entry("in an outage, as stale if there is no grace", until(Stale, 107), at(106), down, noGrace),
-	Entry("in an outage, as stale once it is stale", until(Stale, 131), at(130), down, outage(129, 0)),
+	Entry("in an outage, as stale after the grace", until(Refreshing, 111), at(110), down),
+	Entry("in an outage, as stale if there is no grace", until(Refreshing, 107), at(106), down, noGrace),
+	Entry("in an outage, as stale once it is stale", until(Refreshing, 131), at(130), down, outage(129, 0)),
 	Entry("in an outage, for a missing row only within the grace", never, at(110), down, missingRow),
 	Entry("in an outage, not for a renewal that is due", never, at(125), down, outage(124, 0), toRenew),
 	Entry("in an outage, never if it is void", never, at(104), down, is(validity.Void)),
 	Entry("in an outage, not if it was in doubt while Redis still answered", never, at(104), down, func(s *story) { s.DoubtedSince = second(100.5) }),
 
-	Entry("after one slow reply, for this read", until(Stale, 106), at(106), redis(RedisSlow)),
+	Entry("after one slow reply, for this read", until(Refreshing, 106), at(106), redis(RedisSlow)),
 	Entry("after one slow reply, not if it had run out while Redis answered", never, at(106), redis(RedisSlow), func(s *story) { s.LastAnswer = second(105) }),
 	Entry("after one slow reply, not if it is in doubt", never, at(106), redis(RedisSlow), is(validity.Doubtful)),
 	Entry("after one slow reply, not for a missing row", never, at(106), redis(RedisSlow), missingRow),
 	Entry("after one slow reply, not for a renewal", never, at(106), redis(RedisSlow), toRenew),
 
-	Entry("if Redis lacks it after a long outage, for its share of the grace", until(Current, 103), at(102), redis(RedisEmpty), outage(90, 101)),
+	Entry("if Redis lacks it after a long outage, for its share of the grace", until(AsItIs, 103), at(102), redis(RedisEmpty), outage(90, 101)),
 	Entry("if Redis lacks it after a long outage, never past L1TTL", never, at(105), redis(RedisEmpty), outage(90, 104)),
 	Entry("if Redis lacks it, not after a short outage", never, at(102), redis(RedisEmpty), outage(99, 101)),
 	Entry("if Redis lacks it, not if it is from before the outage", never, at(101), redis(RedisEmpty), outage(100.1, 110)),

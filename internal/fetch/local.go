@@ -18,6 +18,7 @@ const lockPoll = 10 * time.Millisecond
 // LocalOnly, in an outage, or while Redis still holds a value that this instance has invalidated.
 type local struct{ *Fetcher }
 
+// Look is for LocalOnly. A miss that Redis has failed has had its look, and comes in at Acquire.
 func (b local) Look(_ context.Context, req *request, batch []*miss) []outcome {
 	return each(batch, func(m *miss) outcome {
 		old, now := b.Table.Copy(m.Key), clock.Now()
@@ -26,9 +27,9 @@ func (b local) Look(_ context.Context, req *request, batch []*miss) []outcome {
 		}
 		s := copies.Situation{Now: now, Validity: b.Table.Validity(old), Want: req.want, Redis: copies.NoRedis}
 		switch term := b.Table.Term(old, s); {
-		case term.As == copies.Current:
+		case term.As == copies.AsItIs:
 			return outcome{state: answered, answer: old.Answer(copies.FromL1, now)}
-		case term.As == copies.Stale:
+		case term.As == copies.Refreshing:
 			return found(b.Table.Extend(m.Key, old, term, now), copies.FromL1, now)
 		case s.Validity == validity.Void:
 			return m.needs(wasVoid)

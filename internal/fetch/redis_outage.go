@@ -47,7 +47,8 @@ func (b *redis) spareCopy(req *request, m *miss) *copies.Item {
 	return b.Table.Copy(m.Key)
 }
 
-// standIn answers with the copy that Redis was to confirm, if that is allowed.
+// standIn answers with the copy that Redis was to confirm, if that is allowed. The copy is installed
+// again for its new term, a second at most, and one that is stale by then starts a refresh.
 func (b *redis) standIn(req *request, m *miss, backing copies.Backing) (o outcome, served bool) {
 	old := b.spareCopy(req, m)
 	if old == nil {
