@@ -56,7 +56,7 @@ func (c checker) value(t place, path string) error {
 	switch t.typ.Kind() {
 	case reflect.Pointer:
 		if t.typ.Elem().Kind() == reflect.Pointer {
-			return c.refuse(t, path, "is a pointer to a pointer", "use a single pointer")
+			return c.refuse(t.typ, path, "is a pointer to a pointer", "use a single pointer")
 		}
 		return c.value(place{t.typ.Elem(), true}, path)
 	case reflect.Slice, reflect.Array:
@@ -70,10 +70,10 @@ func (c checker) value(t place, path string) error {
 		return c.structure(t, path)
 	case reflect.Interface:
 		if t.typ.NumMethod() > 0 {
-			return c.refuse(t, path, "is an interface, whose concrete type is not stored", "use a concrete type"+c.orSkip(path))
+			return c.refuse(t.typ, path, "is an interface, whose concrete type is not stored", "use a concrete type"+c.orSkip(path))
 		}
 	case reflect.Chan, reflect.Func, reflect.Complex64, reflect.Complex128, reflect.Uintptr, reflect.UnsafePointer:
-		return c.refuse(t, path, "has no encoding", "use another type"+c.orSkip(path))
+		return c.refuse(t.typ, path, "has no encoding", "use another type"+c.orSkip(path))
 	default:
 	}
 	return nil
@@ -86,19 +86,19 @@ func (c checker) selfEncoding(t place, path string) (bool, error) {
 		// A reader alone works if it gets what it expects: any JSON, or a string.
 		if lenientJSON := c.json && read == 0; read >= 0 && !lenientJSON && t.typ.Kind() != reflect.String {
 			m := c.marshalers[read]
-			return false, c.refuse(t, path, "has "+m.readName+" but no "+m.writeName, "add "+m.writeName)
+			return false, c.refuse(t.typ, path, "has "+m.readName+" but no "+m.writeName, "add "+m.writeName)
 		}
 		return false, nil
 	}
 	m := c.marshalers[write]
 	switch {
 	case read > write || read < 0:
-		return true, c.refuse(t, path, "has "+m.writeName+" but no "+m.readName, "add "+m.readName)
+		return true, c.refuse(t.typ, path, "has "+m.writeName+" but no "+m.readName, "add "+m.readName)
 	case read < write && !c.json:
 		m = c.marshalers[read]
-		return true, c.refuse(t, path, "has "+m.readName+" but no "+m.writeName, "add "+m.writeName)
+		return true, c.refuse(t.typ, path, "has "+m.readName+" but no "+m.writeName, "add "+m.writeName)
 	case !t.addressable && !t.typ.Implements(m.write):
-		return true, c.refuse(t, path, "has "+m.writeName+" on its pointer, which a map hides", "keep pointers in the map")
+		return true, c.refuse(t.typ, path, "has "+m.writeName+" on its pointer, which a map hides", "keep pointers in the map")
 	case t.typ.Kind() != reflect.Struct:
 		return true, nil
 	}
@@ -133,14 +133,14 @@ func (c checker) mapKey(t place, path string) error {
 		ok = key.Kind() == reflect.String || zero.CanInt() || zero.CanUint() || key.Implements(textMarshaler.write)
 	}
 	if !ok {
-		return c.refuse(t, path, "has keys that would not be found again", "use strings, integers or text marshalers as keys")
+		return c.refuse(t.typ, path, "has keys that would not be found again", "use strings, integers or text marshalers as keys")
 	}
 	return c.value(place{key, false}, path+"[key]")
 }
 
 func (c checker) structure(t place, path string) error {
 	if isProtobuf(t.typ) {
-		return c.refuse(t, path, "is a protobuf message", "cache the message itself, with the codec in package codec/proto")
+		return c.refuse(t.typ, path, "is a protobuf message", "cache the message itself, with the codec in package codec/proto")
 	}
 	for _, f := range c.fields(t.typ) {
 		at := path + "." + f.Name
@@ -250,7 +250,7 @@ func (c checker) orSkip(path string) string {
 	return fmt.Sprintf(", or leave the field out with the tag `%s:\"-\"`", c.name)
 }
 
-func (c checker) refuse(t fmt.Stringer, path, cause, remedy string) error {
+func (c checker) refuse(t reflect.Type, path, cause, remedy string) error {
 	what := t.String()
 	if strings.Contains(path, ".") {
 		what = fmt.Sprintf("field %s (%s)", strings.TrimPrefix(path, "."), t)
