@@ -16,26 +16,38 @@ const (
 	Stored     PutOutcome = iota + 1
 	KeyLocked             // by an Update
 	TooLate               // it arrived after its deadline
-	Superseded            // by a value that was stored after it had been sent
+	Superseded            // by a value that was made after it
 	NoRoom                // Redis is full
+	Outdated              // the key's value has a later stamp
 )
 
-// Put stores a value that cannot be loaded again, or changes nothing. After an error it may have been
-// stored, or may yet be until the time returned, which is zero if it was never sent.
-func (s *Store) Put(ctx context.Context, change Change, r *Record) (outcome PutOutcome, until clock.Time, err error) {
+// PutResult is an outcome, or an error.
+type PutResult struct {
+	Outcome PutOutcome
+	At      clock.Time // when it was Superseded or Outdated
+	Err     error
+	Until   clock.Time // after Err it may have been stored, or may be until then; 0 if it was never sent
+}
+
+// Put stores a value that cannot be loaded again, or changes nothing. The change's Spare says when the value
+// was made. If caller ends before it is sent, it is TooLate; once sent, it is awaited until ctx ends.
+func (s *Store) Put(ctx, caller context.Context, change Change, r *Record) PutResult {
 	record := r.encode()
+	change.Spare.Checksum = binary.BigEndian.Uint32(record)
 	c := &call{key: s.Key(change.Cache, change.Text), once: true, size: len(record)}
 	var sent deadline
 	// Made only as it is sent, so that its time in this instance's queue does not count against it.
 	c.compose = func() *call {
-		change.Spare = Spare{Since: clock.Now(), Checksum: binary.BigEndian.Uint32(record)}
-		by := sent.set(change.Spare.Since.Add(2 * s.Timeout(len(record)))) // it is sent again if Redis lacks the script
+		if caller.Err() != nil {
+			sent.withdraw()
+		}
+		by := sent.set(clock.Now().Add(2 * s.Timeout(len(record)))) // it is sent again if Redis lacks the script
 		return s.writing(putScript, change, record, int64(s.Clock.Remote(by)))
 	}
 	if err := s.do(ctx, c); err != nil {
-		return 0, sent.withdraw(), err
+		return PutResult{Err: err, Until: sent.withdraw()}
 	}
-	return PutOutcome(c.reply().int(1)), 0, nil
+	return PutResult{Outcome: PutOutcome(c.reply().int(1)), At: s.reported(c.reply().int(2))}
 }
 
 // deadline is set by the one who sends a command, unless its caller has given up first.

@@ -34,8 +34,10 @@ var _ = ginkgo.Describe("A value that cannot be loaded again", func() {
 	}
 	put := func(r *Record) PutOutcome {
 		ginkgo.GinkgoHelper()
-		outcome, _, err := store.Put(ctx, ann, r)
-		return Must(outcome, err)
+		change := ann
+		change.Spare.Since = clock.Now()
+		result := store.Put(ctx, ctx, change, r)
+		return Must(result.Outcome, result.Err)
 	}
 	value := func() string {
 		r, _ := parseEntry(rdb.Get(ctx, key).Val()).Record()
@@ -46,7 +48,7 @@ var _ = ginkgo.Describe("A value that cannot be loaded again", func() {
 		change := ann
 		change.Spare = spare
 		result := store.InvalidateEach(ctx, []Change{change})[0]
-		return Must(result.Spared, result.Err)
+		return Must(result.SparedAt != 0, result.Err)
 	}
 
 	var old *Record
@@ -96,7 +98,8 @@ var _ = ginkgo.Describe("A value that cannot be loaded again", func() {
 
 	ginkgo.It("is known not to have been sent while Redis counts as away", func() {
 		store.Suspend(true)
-		_, until, err := store.Put(ctx, ann, record("new", 0))
+		result := store.Put(ctx, ctx, ann, record("new", 0))
+		until, err := result.Until, result.Err
 		Expect(err).To(MatchError(ErrDown))
 		Expect(until).To(BeZero())
 	})

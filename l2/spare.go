@@ -35,3 +35,12 @@ func trailer(numbers []int64) (text string) {
 	}
 	return text
 }
+
+// reported converts a script's time, if it gave one. As a Spare's Since it is that very time again in Redis,
+// however far the clocks are apart.
+func (s *Store) reported(now int64) clock.Time {
+	if now == 0 {
+		return 0
+	}
+	return s.Clock.Local(Time(now))
+}

@@ -18,11 +18,11 @@ type Change struct {
 
 // Result is what became of one Change.
 type Result struct {
-	Err    error
-	Lock   Lease         // LockEach: granted, unless Busy
-	Busy   time.Duration // LockEach: for how long another may keep the key
-	Held   bool          // InvalidateEach, ReleaseEach: the lock or lease had been held throughout
-	Spared bool          // InvalidateEach: the record was left, by Change.Spare
+	Err      error
+	Lock     Lease         // LockEach: granted, unless Busy
+	Busy     time.Duration // LockEach: for how long another may keep the key
+	Held     bool          // InvalidateEach, ReleaseEach: the lock or lease had been held throughout
+	SparedAt clock.Time    // InvalidateEach: when Change.Spare had the record left, or 0
 }
 
 func (s *Store) notice(cache string, texts ...string) []byte {
@@ -62,7 +62,7 @@ func (s *Store) InvalidateEach(ctx context.Context, changes []Change) []Result {
 	results := make([]Result, len(changes))
 	for i, c := range calls {
 		if results[i].Err = c.trip.wait(ctx); results[i].Err == nil {
-			results[i] = Result{Err: c.Err(), Held: c.reply().int(1) == 1, Spared: c.reply().int(2) == 1}
+			results[i] = Result{Err: c.Err(), Held: c.reply().int(1) == 1, SparedAt: s.reported(c.reply().int(2))}
 		}
 	}
 	return results

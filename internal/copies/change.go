@@ -60,6 +60,9 @@ func (t *Table) InstallSet(f *Flight, it *Item) (fits bool) {
 			return nil, true
 		}
 		it.checked.Store(f.seq)
+		if t.irreplaceable() { // so this is the Set itself, and a Clear that came during it came before it
+			it.checked.Store(t.Judge.Seq())
+		}
 		return it, true
 	}
 	return t.change(f.Key, install) || t.sweepIfVoided() && t.change(f.Key, install)
@@ -107,6 +110,7 @@ func (t *Table) KeyDoubted(text string) {
 		}
 		it := t.Again(key, old)
 		it.KeepUntil = min(old.KeepUntil, clock.Now())
+		it.Extra = &Extra{Tags: old.Tags(), doubtedAt: min(old.doubtedAt(), clock.Now())}
 		it.checked.Store(old.checked.Load())
 		return it, true
 	})
@@ -155,11 +159,13 @@ func (t *Table) changeLocked(key Key, decide decision) (afterwards []func(), cha
 	return afterwards, true
 }
 
-// store evicts no value that nothing else has and nothing can load.
+// irreplaceable values are those that nothing else has and nothing can load. None is evicted.
+func (t *Table) irreplaceable() bool { return t.OnlyCopy && t.Judge.NoLoader }
+
 func (t *Table) store(it *Item) (fits bool) {
 	it.quickUntil = t.quickUntil(it)
 	defer t.sweeper.Set(it.ExpiresAt.Add(sweepDelay))
-	if t.OnlyCopy && t.Judge.NoLoader {
+	if t.irreplaceable() {
 		return t.hold(it)
 	}
 	t.put(it)

@@ -3,6 +3,7 @@
 package copies
 
 import (
+	"cmp"
 	"sync/atomic"
 
 	"github.com/tiercache/tiercache/internal/clock"
@@ -34,6 +35,8 @@ type Extra struct {
 	Tags     []string
 	Checksum uint32 // of the entry in Redis, if that is large
 	Basis    Basis  // of a derived value
+
+	doubtedAt clock.Time // when a Set of the key may have been stored, unknown to this copy; or 0
 }
 
 // Basis is what a derived value was computed from.
@@ -76,6 +79,13 @@ func (it *Item) Basis() Basis {
 		return nil
 	}
 	return it.Extra.Basis
+}
+
+func (it *Item) doubtedAt() clock.Time {
+	if it.Extra == nil {
+		return clock.Never
+	}
+	return cmp.Or(it.Extra.doubtedAt, clock.Never)
 }
 
 func (it *Item) baseless() bool { return it.Basis() != nil && it.Basis().Void() }

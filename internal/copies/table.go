@@ -60,7 +60,9 @@ func (t *Table) Live(it *Item, now clock.Time) bool {
 }
 
 // DoubtedSince is when a copy's invalidation may first have been missed, or Never.
-func (t *Table) DoubtedSince(it *Item) clock.Time { return t.Judge.DoubtedSince(it.checked.Load()) }
+func (t *Table) DoubtedSince(it *Item) clock.Time {
+	return min(it.doubtedAt(), t.Judge.DoubtedSince(it.checked.Load()))
+}
 
 // Servable reports whether a copy, which may be nil, may be served without asking Redis.
 func (t *Table) Servable(it *Item, now clock.Time) bool {

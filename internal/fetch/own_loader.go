@@ -1,10 +1,12 @@
 package fetch
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"sync/atomic"
+	"time"
 
 	"github.com/tiercache/tiercache/internal/clock"
 	"github.com/tiercache/tiercache/internal/copies"
@@ -25,23 +27,37 @@ var (
 // ownLoader is the function of one GetOrLoad.
 type ownLoader struct {
 	load    func(context.Context) (any, error)
-	present context.Context // ends when the caller leaves
-	calls   chan func()     // to be made on the caller's goroutine
+	caller  context.Context
+	present context.Context // ends with that, a moment later, or when leave is called
+	leave   func()
+	calls   chan func() // to be made on the caller's goroutine
 
 	awaitRefresh atomic.Pointer[func(context.Context) copies.Answer] // if the read has started one
 }
 
+// departure is why the caller has left, or nil. Its function may learn of that before any context does,
+// as from a socket's deadline.
+func (own *ownLoader) departure() error {
+	if deadline, limited := own.caller.Deadline(); own.caller.Err() == nil && limited && !time.Now().Before(deadline) {
+		return context.DeadlineExceeded
+	}
+	return own.caller.Err()
+}
+
 // ReadOrLoad is ReadOne with load in place of the loader.
 func (f *Fetcher) ReadOrLoad(ctx context.Context, key copies.Key, load func(context.Context) (any, error)) copies.Answer {
-	ctx, leave := context.WithCancel(ctx)
+	present, leave := context.WithCancel(ctx)
 	defer leave()
-	own, answered := &ownLoader{load: load, present: ctx, calls: make(chan func())}, make(chan copies.Answer, 1)
-	go func() { answered <- f.readAndRefresh(caller{ctx: ctx, own: own, in: scope.Of(ctx)}, key) }()
+	own, answered := &ownLoader{load: load, caller: ctx, present: present, leave: leave, calls: make(chan func())}, make(chan copies.Answer, 1)
+	go func() { answered <- f.readAndRefresh(caller{ctx: present, own: own, in: scope.Of(ctx)}, key) }()
 	for {
 		select {
 		case call := <-own.calls:
 			call()
 		case answer := <-answered:
+			if errors.Is(answer.Err, context.Canceled) {
+				answer.Err = cmp.Or(own.departure(), answer.Err)
+			}
 			return answer
 		}
 	}
@@ -95,7 +111,8 @@ func (f *Fetcher) loadByCaller(ctx context.Context, own *ownLoader, key copies.K
 		defer tasks.Recover("the loader", &err)
 		value, failure := own.load(ctx)
 		results, err = f.resultOf(key, value, failure)
-		if err != nil && own.present.Err() != nil {
+		if err != nil && own.departure() != nil {
+			own.leave()
 			err = errCallerLeft
 		}
 	}

@@ -24,7 +24,18 @@ func (f *Fetcher) Set(ctx context.Context, key copies.Key, value any) error {
 }
 
 // Put is Set for a NoLoader cache: it stores the value, or returns an error and deletes nothing.
-func (f *Fetcher) Put(ctx context.Context, key copies.Key, value any) error {
+func (f *Fetcher) Put(ctx context.Context, key copies.Key, value any) (err error) {
+	const tries = 3
+	var last fleet.OvertakenError
+	for range tries {
+		if err = f.putOnce(ctx, key, value, last.At); !errors.As(err, &last) {
+			break
+		}
+	}
+	return err
+}
+
+func (f *Fetcher) putOnce(ctx context.Context, key copies.Key, value any, after clock.Time) error {
 	if err := f.Fleet.ReadyToPut(ctx, key.Text); err != nil {
 		return err
 	}
@@ -37,7 +48,9 @@ func (f *Fetcher) Put(ctx context.Context, key copies.Key, value any) error {
 	case !l.cacheable(): // its ExpiresAt has passed
 		return f.Fleet.Delete(ctx, key.Text)
 	}
-	return f.Fleet.Put(ctx, key.Text, f.storable(ctx, flight, &l, f.Table.Judge.Terms().Stamp))
+	stored := f.storable(ctx, flight, &l, f.Table.Judge.Terms().Stamp)
+	stored.After = after
+	return f.Fleet.Put(ctx, key.Text, stored)
 }
 
 func (f *Fetcher) storable(ctx context.Context, flight *copies.Flight, l *loaded, stamp l2.Stamp) *fleet.Value {

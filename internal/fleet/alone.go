@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/tiercache/tiercache/internal/fleet/filter"
+	"github.com/tiercache/tiercache/internal/tasks"
 	"github.com/tiercache/tiercache/invalidation"
 )
 
@@ -38,10 +39,13 @@ func (alone) put(_ context.Context, c *Cache, text string, value *Value) error {
 		return errKeyLocked
 	}
 	c.noteLag(text, c.ReplicaLag)
-	if !value.Install() {
-		return errL1Full
+	switch {
+	case value.Install():
+		return nil
+	case value.Tasks.Closed():
+		return tasks.ErrClosed
 	}
-	return nil
+	return errL1Full
 }
 
 func (alone) confirm(context.Context, []*invalidation.Message, bool) error { return nil }

@@ -110,25 +110,37 @@ func (r *Remote) put(ctx context.Context, c *Cache, text string, value *Value) e
 
 func (r *Remote) putToTheEnd(caller context.Context, c *Cache, text string, value *Value) error {
 	key, life := c.keyChange(text), value.Tasks.Life
-	for {
-		switch outcome, until, err := r.Store.Put(life, key.Change, &value.Record); {
-		case err != nil && until == 0:
-			return notStored(caller, err)
-		case err != nil: // it must not land on top of whatever its caller does next
-			tasks.Sleep(life, until.Add(r.Store.Clock.Error()).Sub(clock.Now()))
-			c.hook.KeyDoubted(text)
-			return fmt.Errorf("%w: the value may or may not have been stored: %w", ErrUnavailable, err)
-		case outcome == l2.Stored:
-			r.node.applyHere(change{keys: []keyChange{key}, value: value}, receipt{stored: true})
-			return nil
-		case outcome == l2.KeyLocked:
-			return errKeyLocked
-		case outcome == l2.NoRoom:
-			return errNoRoom
-		case outcome == l2.TooLate:
-			return errTooLate
-		case caller.Err() != nil: // superseded, and whoever did that may have come after its caller left
-			return caller.Err()
-		}
+	key.Spare.Since = max(key.Spare.Since, value.After)
+	switch put := r.Store.Put(life, caller, key.Change, &value.Record); {
+	case put.Err != nil && put.Until == 0:
+		return notStored(caller, put.Err)
+	case put.Err != nil: // it must not land on top of whatever its caller does next
+		tasks.Sleep(life, put.Until.Add(r.Store.Clock.Error()).Sub(clock.Now()))
+		c.hook.KeyDoubted(text)
+		return fmt.Errorf("%w: the value may or may not have been stored: %w", ErrUnavailable, put.Err)
+	case put.Outcome == l2.Stored:
+		r.node.applyHere(change{keys: []keyChange{key}, value: value}, receipt{stored: true})
+		return nil
+	case put.Outcome == l2.KeyLocked:
+		return errKeyLocked
+	case put.Outcome == l2.NoRoom:
+		return errNoRoom
+	case put.Outcome == l2.TooLate:
+		return cmp.Or(caller.Err(), error(errTooLate))
+	case put.Outcome == l2.Superseded && value.After != 0:
+		// By Redis's own clock the other Set began during this one, which it may as well have overwritten.
+		c.invalidateHere(text, key.Lag)
+		return nil
+	default:
+		return OvertakenError{put.At}
 	}
 }
+
+// OvertakenError is from a Put that met a later value. It may be made anew, with Value.After.
+type OvertakenError struct{ At clock.Time }
+
+func (OvertakenError) Error() string {
+	return "tier: the value was not stored, since other writes kept overtaking it: try again"
+}
+
+func (OvertakenError) Unwrap() error { return ErrUnavailable }

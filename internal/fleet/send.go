@@ -54,8 +54,8 @@ func (r *Remote) awaitTurn(ctx context.Context, c *Cache, text string) error {
 func (r *Remote) sendKeysFirstTime(ctx context.Context, keys []backlog.Invalidation) []l2.Result {
 	results := r.sendKeys(ctx, keys)
 	for i, key := range keys {
-		if results[i].Spared {
-			key.Spare = l2.Spare{}
+		if at := results[i].SparedAt; at != 0 {
+			key.Spare = l2.Spare{Since: at} // this may arrive late too
 			results[i].Err = r.sendKeys(ctx, []backlog.Invalidation{key})[0].Err
 		}
 	}

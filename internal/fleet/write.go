@@ -40,6 +40,7 @@ type Value struct {
 	Record  l2.Record
 	Install func() (fits bool) // puts it in L1, in place of the key's invalidation
 	Tasks   *tasks.Group       // in which a Put goes on without its caller
+	After   clock.Time         // when Redis turned the Put's last try away, if it did
 }
 
 // receipt is what the destination made of a change.

@@ -1,11 +1,14 @@
 package values
 
 import (
+	"cmp"
 	"encoding/binary"
 	"errors"
-	"maps"
 	"math"
 	"slices"
+	"sync/atomic"
+
+	"github.com/cespare/xxhash/v2"
 )
 
 // An annex says what a payload cannot: the zone of each time, whether a part was nil or empty, and the type in an any.
@@ -57,23 +60,32 @@ func (n note) hasOffset() bool { return n.trait() == aTime && n.kind != inUTC }
 
 func (n note) hasName() bool { return n.kind == inNamed || n.trait() == anAny }
 
-// columns are an annex in memory.
-type columns map[place]column
+// columns are an annex in memory, in the order of their places. They are not changed once made.
+type columns []column
 
 // column holds the notes of one place, in the order of a tour.
-type column []run
+type column struct {
+	at   place
+	runs []run
+}
 
 type run struct {
 	note
 	count int
 }
 
-func (c column) add(n note) column {
-	if len(c) > 0 && c[len(c)-1].note == n {
-		c[len(c)-1].count++
-		return c
+func (c *column) add(n note) {
+	if last := len(c.runs) - 1; last >= 0 && c.runs[last].note == n {
+		c.runs[last].count++
+	} else {
+		c.runs = append(c.runs, run{n, 1})
 	}
-	return append(c, run{n, 1})
+}
+
+func (c *column) trait() trait { return c.runs[0].trait() }
+
+func (all columns) find(at place) (int, bool) {
+	return slices.BinarySearchFunc(all, at, func(c column, at place) int { return cmp.Compare(c.at, at) })
 }
 
 // encode returns nil if there is nothing to say.
@@ -81,12 +93,11 @@ func (all columns) encode() []byte {
 	if len(all) == 0 {
 		return nil
 	}
-	var notes []byte
-	indices := map[note]int{}
-	body := binary.AppendUvarint(nil, uint64(len(all)))
-	for _, at := range slices.Sorted(maps.Keys(all)) {
-		body = binary.AppendUvarint(binary.BigEndian.AppendUint32(body, uint32(at)), uint64(len(all[at])))
-		for _, r := range all[at] {
+	notes, indices := make([]byte, 0, 64), map[note]int{}
+	body := binary.AppendUvarint(make([]byte, 0, 64), uint64(len(all)))
+	for _, c := range all {
+		body = binary.AppendUvarint(binary.BigEndian.AppendUint32(body, uint32(c.at)), uint64(len(c.runs)))
+		for _, r := range c.runs {
 			if _, known := indices[r.note]; !known {
 				indices[r.note] = len(indices)
 				notes = r.appendTo(notes)
@@ -94,7 +105,8 @@ func (all columns) encode() []byte {
 			body = binary.AppendUvarint(binary.AppendUvarint(body, uint64(r.count)), uint64(indices[r.note]))
 		}
 	}
-	return slices.Concat(binary.AppendUvarint([]byte{annexVersion}, uint64(len(indices))), notes, body)
+	head := binary.AppendUvarint(append(make([]byte, 0, 8), annexVersion), uint64(len(indices)))
+	return slices.Concat(head, notes, body)
 }
 
 func (n note) appendTo(b []byte) []byte {
@@ -110,6 +122,27 @@ func (n note) appendTo(b []byte) []byte {
 	return b
 }
 
+// annexes remembers some that were read, since most values of a type have one of a few.
+type annexes [16]atomic.Pointer[knownAnnex]
+
+type knownAnnex struct {
+	data    string
+	columns columns
+}
+
+func (seen *annexes) decode(data []byte) (columns, error) {
+	const maxRemembered = 256
+	slot := &seen[xxhash.Sum64(data)%uint64(len(seen))]
+	if known := slot.Load(); known != nil && known.data == string(data) {
+		return known.columns, nil
+	}
+	all, err := decodeAnnex(data)
+	if err == nil && len(data) <= maxRemembered {
+		slot.Store(&knownAnnex{string(data), all})
+	}
+	return all, err
+}
+
 func decodeAnnex(data []byte) (columns, error) {
 	r := annexReader{rest: data}
 	if r.byte() != annexVersion {
@@ -119,14 +152,14 @@ func decodeAnnex(data []byte) (columns, error) {
 	for left := r.count(); left > 0 && !r.damaged; left-- {
 		notes = append(notes, r.note())
 	}
-	all := columns{}
+	var all columns
 	for left := r.count(); left > 0 && !r.damaged; left-- {
 		var at place
 		for range 4 {
 			at = at<<8 | place(r.byte())
 		}
-		r.require(all[at] == nil)
-		all[at] = r.column(notes)
+		r.require(len(all) == 0 || all[len(all)-1].at < at)
+		all = append(all, column{at, r.runs(notes)})
 	}
 	if r.damaged || len(r.rest) > 0 {
 		return nil, errAnnex
@@ -189,7 +222,7 @@ func (r *annexReader) note() note {
 	return n
 }
 
-func (r *annexReader) column(notes []note) (c column) {
+func (r *annexReader) runs(notes []note) (c []run) {
 	for left := r.count(); left > 0 && !r.damaged; left-- {
 		count, i := r.count(), r.number()
 		if r.require(i < len(notes)) {

@@ -10,13 +10,14 @@ import (
 
 // coder encodes and decodes one type. It is given pointers to values, and so is compiled once for all types.
 type coder struct {
-	typ    reflect.Type
-	codec  codec.Codec
-	base   codec.Codec // the codec without compression
-	tagKey string
-	guard  *guard // nil if the type cannot nest without end
-	model  *model
-	root   *node // the type in the model
+	typ     reflect.Type
+	codec   codec.Codec
+	base    codec.Codec // the codec without compression
+	tagKey  string
+	guard   *guard // nil if the type cannot nest without end
+	model   *model
+	root    *node // the type in the model
+	annexes *annexes
 }
 
 // coderFor refuses a type that the codec would damage.
@@ -35,7 +36,7 @@ func coderFor(t reflect.Type, c codec.Codec) (coder, error) {
 	if _, ownSchema := base.(codec.Describer); !ownSchema { // otherwise the Go type says nothing of what is stored
 		root = m.of(t, byCodec)
 	}
-	return coder{typ: t, codec: c, base: base, tagKey: m.tagKey, guard: guardFor(t, base), model: m, root: root}, nil
+	return coder{typ: t, codec: c, base: base, tagKey: m.tagKey, guard: guardFor(t, base), model: m, root: root, annexes: new(annexes)}, nil
 }
 
 func (c *coder) encode(v any) (payload []byte, err error) {
@@ -64,7 +65,7 @@ func (c *coder) decode(e Encoded, into any) error {
 
 func (c *coder) applyAnnex(annex []byte, v any) (err error) {
 	defer recoverInto(&err)
-	all, err := decodeAnnex(annex)
+	all, err := c.annexes.decode(annex)
 	if err != nil {
 		return err
 	}

@@ -20,40 +20,55 @@ func (m *model) mend(root *node, v reflect.Value, all columns) error {
 }
 
 // mendParts gives each part that has the trait the next note of its place.
-func (m *model) mendParts(root *node, v reflect.Value, all columns, seek trait) (err error) {
-	var cursors map[place]*cursor
-	t := tour{model: m, seek: seek, anyOrder: true}
-	for at, c := range all {
-		if c[0].trait() != seek {
-			continue
+func (m *model) mendParts(root *node, v reflect.Value, all columns, seek trait) error {
+	needed, anyOrder := false, true
+	for i := range all {
+		if all[i].trait() == seek {
+			needed, anyOrder = true, anyOrder && len(all[i].runs) == 1
 		}
-		if cursors == nil {
-			cursors = map[place]*cursor{}
-		}
-		cursors[at] = &cursor{rest: c}
-		t.anyOrder = t.anyOrder && len(c) == 1
 	}
-	if cursors == nil {
+	if !needed {
 		return nil
 	}
-	t.visit = func(at place, part reflect.Value) (changed bool) {
-		c := cursors[at]
-		switch {
-		case c == nil || err != nil:
-		case len(c.rest) == 0:
-			err = errMisfit
-		default:
-			changed, err = m.apply(c.next(), part)
-		}
-		return changed
-	}
-	t.through(root, v, origin)
-	for _, c := range cursors {
-		if err == nil && c.begun && len(c.rest) > 0 {
-			err = errMisfit
+	r := &mender{tour: tour{model: m, seek: seek, anyOrder: anyOrder}, all: all}
+	r.visitor, r.cursors = r, append(r.few[:0], make([]cursor, len(all))...)
+	r.through(root, v, origin)
+	for i, c := range r.cursors {
+		if r.err == nil && c != (cursor{}) && c.run < len(all[i].runs) {
+			return errMisfit
 		}
 	}
-	return err
+	return r.err
+}
+
+// mender is one tour of mendParts. It is made for each value read, so it takes one allocation.
+type mender struct {
+	tour
+	all     columns
+	cursors []cursor // one for each column
+	few     [2]cursor
+	err     error
+}
+
+// cursor is how much of a column has been used.
+type cursor struct{ run, parts int }
+
+func (r *mender) visit(at place, part reflect.Value) (changed bool) {
+	i, noted := r.all.find(at)
+	if !noted || r.err != nil || r.all[i].trait() != r.seek {
+		return false
+	}
+	c, runs := &r.cursors[i], r.all[i].runs
+	if c.run == len(runs) {
+		r.err = errMisfit
+		return false
+	}
+	changed, r.err = r.apply(runs[c.run].note, part)
+	c.parts++
+	if c.parts == runs[c.run].count {
+		*c = cursor{run: c.run + 1}
+	}
+	return changed
 }
 
 func (m *model) apply(n note, part reflect.Value) (changed bool, err error) {
@@ -65,21 +80,4 @@ func (m *model) apply(n note, part reflect.Value) (changed bool, err error) {
 	default:
 		return setZone(timeAt(part), n, m.tagKey == jsonTags), nil
 	}
-}
-
-// cursor is what is left of a column.
-type cursor struct {
-	rest  column
-	used  int // of the first run
-	begun bool
-}
-
-func (c *cursor) next() note {
-	first := c.rest[0]
-	c.begun = true
-	c.used++
-	if c.used == first.count {
-		c.rest, c.used = c.rest[1:], 0
-	}
-	return first.note
 }

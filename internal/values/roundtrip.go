@@ -2,7 +2,7 @@ package values
 
 import (
 	"bytes"
-	"maps"
+	"cmp"
 	"reflect"
 	"slices"
 	"time"
@@ -45,10 +45,10 @@ func (c *coder) mayHaveReplacedBytes(payload []byte) bool {
 // reconcile makes got equal to sent, as every reader will with the annex that it returns, or says why it cannot.
 func (m *model) reconcile(root *node, sent, got reflect.Value, thorough bool) (annex []byte, err error) {
 	defer recoverInto(&err)
-	all := columns{}
+	var all columns
 	restore := func(lost columns) {
 		if err == nil && len(lost) > 0 {
-			maps.Copy(all, lost)
+			all = append(all, lost...)
 			err = m.mend(root, got, lost)
 		}
 	}
@@ -67,52 +67,48 @@ func (m *model) reconcile(root *node, sent, got reflect.Value, thorough bool) (a
 	if err != nil {
 		return nil, err
 	}
+	slices.SortFunc(all, func(a, b column) int { return cmp.Compare(a.at, b.at) })
 	return all.encode(), nil
 }
 
 // lostNotes returns sent's column for each place where got has other notes.
-func (m *model) lostNotes(root *node, sent, got reflect.Value, seek trait, noteOf func(reflect.Value) note) columns {
-	if root.holds&seek == 0 {
-		return nil
+func (m *model) lostNotes(root *node, sent, got reflect.Value, seek trait, noteOf func(reflect.Value) note) (lost columns) {
+	for original, decoded := m.survey(root, sent, seek), m.survey(root, got, seek); len(original) > 0; {
+		at := original[0].at
+		ours, theirs := original.take(at), decoded.take(at)
+		if !slices.EqualFunc(ours, theirs, func(a, b sighting) bool { return noteOf(a.part) == noteOf(b.part) }) {
+			lost = append(lost, columnOf(ours, noteOf))
+		}
 	}
-	survey := func(v reflect.Value) columns {
-		found := columns{}
-		m.each(root, v, seek, func(at place, part reflect.Value) { found[at] = found[at].add(noteOf(part)) })
-		return found
-	}
-	lost, decoded := survey(sent), survey(got)
-	maps.DeleteFunc(lost, func(at place, c column) bool { return slices.Equal(c, decoded[at]) })
 	return lost
+}
+
+func columnOf(parts survey, noteOf func(reflect.Value) note) column {
+	c := column{at: parts[0].at}
+	for _, seen := range parts {
+		c.add(noteOf(seen.part))
+	}
+	return c
 }
 
 // lostZones returns a column for each place where some reader would get another zone.
 func (m *model) lostZones(root *node, sent, got reflect.Value) (lost columns, sameInstants bool) {
-	survey := func(v reflect.Value) map[place][]time.Time {
-		times := map[place][]time.Time{}
-		m.each(root, v, aTime, func(at place, part reflect.Value) { times[at] = append(times[at], *timeAt(part)) })
-		return times
-	}
-	original := survey(sent)
-	if len(original) == 0 {
-		return nil, true
-	}
-	lost, sameInstants = columns{}, true
-	decoded := survey(got)
-	for at, times := range original {
-		sameInstants = sameInstants && slices.EqualFunc(times, decoded[at], time.Time.Equal)
-		if !slices.EqualFunc(times, decoded[at], withinAMinute) {
-			continue // these are not the same times, so the zones are not theirs
+	sameInstants = true
+	for original, decoded := m.survey(root, sent, aTime), m.survey(root, got, aTime); len(original) > 0; {
+		at := original[0].at
+		ours, theirs := original.take(at), decoded.take(at)
+		each := func(alike func(a, b time.Time) bool) bool {
+			return slices.EqualFunc(ours, theirs, func(a, b sighting) bool { return alike(*timeAt(a.part), *timeAt(b.part)) })
 		}
-		var c column
-		needed := false
-		for i, t := range times {
-			zone := zoneOf(t)
-			c = c.add(zone)
-			needed = needed || zone.kind == inLocal || zone != zoneOf(decoded[at][i]) // the local zone is the reader's
-		}
-		if needed {
-			lost[at] = c
+		sameInstants = sameInstants && each(time.Time.Equal)
+		if each(withinAMinute) && !each(keptZone) { // if they are not the same times, the zones are not theirs
+			lost = append(lost, columnOf(ours, func(part reflect.Value) note { return zoneOf(*timeAt(part)) }))
 		}
 	}
 	return lost, sameInstants
+}
+
+// keptZone is false for the local zone, which is another one for each reader.
+func keptZone(sent, got time.Time) bool {
+	return sent.Location() != time.Local && zoneOf(sent) == zoneOf(got)
 }

@@ -1,6 +1,10 @@
 package values
 
-import "reflect"
+import (
+	"cmp"
+	"reflect"
+	"slices"
+)
 
 // place names all the parts of a value that have one path, such as Items[].Bought: it is the 32-bit
 // FNV-1a hash of the path's steps. Fields go by their stored names, so other fields may come and go.
@@ -22,18 +26,59 @@ type tour struct {
 	*model
 	seek     trait
 	anyOrder bool // spares sorting the keys
-	// visit is given an addressable part, and reports whether it changed it.
-	visit func(place, reflect.Value) bool
-	depth int
+	visitor  visitor
+	depth    int
 }
 
-// each shows every part of v that has the trait.
-func (m *model) each(root *node, v reflect.Value, seek trait, show func(place, reflect.Value)) {
-	t := tour{model: m, seek: seek, visit: func(at place, part reflect.Value) bool {
-		show(at, part)
-		return false
-	}}
-	t.through(root, v, origin)
+type visitor interface {
+	// visit is given an addressable part, and reports whether it changed it.
+	visit(place, reflect.Value) bool
+}
+
+// sighting is a part of a value, and its place.
+type sighting struct {
+	at   place
+	part reflect.Value
+}
+
+// surveyor is a tour that only looks.
+type surveyor struct {
+	tour
+	seen []sighting
+	few  [2]sighting
+}
+
+func (s *surveyor) visit(at place, part reflect.Value) bool {
+	s.seen = append(s.seen, sighting{at, part})
+	return false
+}
+
+// survey is the parts of a value that have a trait: by place, and within that in the order of a tour.
+type survey []sighting
+
+func (m *model) survey(root *node, v reflect.Value, seek trait) survey {
+	if root.holds&seek == 0 {
+		return nil
+	}
+	s := &surveyor{tour: tour{model: m, seek: seek}}
+	s.visitor, s.seen = s, s.few[:0]
+	s.through(root, v, origin)
+	slices.SortStableFunc(s.seen, func(a, b sighting) int { return cmp.Compare(a.at, b.at) })
+	return s.seen
+}
+
+// take removes all up to the parts of a place, and returns those.
+func (s *survey) take(at place) survey {
+	rest := *s
+	for len(rest) > 0 && rest[0].at < at {
+		rest = rest[1:]
+	}
+	n := 0
+	for n < len(rest) && rest[n].at == at {
+		n++
+	}
+	*s = rest[n:]
+	return rest[:n]
 }
 
 // through takes an addressable value, and reports whether a visit changed it.
@@ -45,7 +90,7 @@ func (t *tour) through(n *node, v reflect.Value, at place) (changed bool) {
 		return t.throughInterface(n, v, at)
 	}
 	if n.is&t.seek != 0 {
-		changed = t.visit(at.then(kindStep(v.Kind())).then(n.inlinedAs), v)
+		changed = t.visitor.visit(at.then(kindStep(v.Kind())).then(n.inlinedAs), v)
 	}
 	if n.elem != nil && v.Kind() != reflect.Array {
 		if t.depth > MaxDepth { // only an unmarshaler can have made it, as the guard refuses it
@@ -101,7 +146,7 @@ func (t *tour) throughFields(n *node, v reflect.Value, at place) (changed bool) 
 
 func (t *tour) throughInterface(n *node, v reflect.Value, at place) (changed bool) {
 	if t.seek == anAny {
-		changed = t.visit(at.then("!"), v)
+		changed = t.visitor.visit(at.then("!"), v)
 	}
 	if v.IsNil() || isBasic(v.Elem().Kind()) {
 		return changed

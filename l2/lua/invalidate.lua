@@ -35,4 +35,4 @@ for i, key in ipairs(KEYS) do
     end
   end
 end
-return { publish(spare), done and 1 or 0, spared and 1 or 0 }
+return { publish(spare), done and 1 or 0, spared and now or 0 }

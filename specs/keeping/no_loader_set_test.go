@@ -69,6 +69,85 @@ var _ = Describe("Set without a loader", func() {
 			Expect(stored()).To(Equal(7))
 		})
 
+		It("is never sent if its caller leaves while it is queued", VirtualOnly, func() {
+			leaving, leave := context.WithCancel(ctx)
+			var a *Instance
+			var busy []*testenv.Trap
+			a = w.Start(noLoader, func(cfg *WalletConfig) {
+				cfg.ExpiresAt = func(id string, gold int) time.Time { // asked just before the value is queued
+					for gold == 50 && len(busy) < 4 { // every round trip to the key's master
+						busy = append(busy, a.Link.Hold(testenv.Script("invalidate")))
+						BeginWrite(func() error { return a.Delete(ctx, id) })
+						<-busy[len(busy)-1].Caught()
+					}
+					time.AfterFunc(time.Second, leave)
+					return time.Time{}
+				}
+			})
+			Expect(a.Set(leaving, "ann", 50)).To(MatchError(context.Canceled))
+			for _, trip := range busy {
+				trip.Release()
+			}
+			Consistently(func() int64 { return w.WalletsInRedis("ann") }).Should(BeZero())
+		})
+
+		DescribeTable("that is slow puts no void value in place of a later one", AlsoReal, func(write WalletWrite) {
+			a, b := w.Start(noLoader, TaggedByID), w.Start(noLoader, TaggedByID)
+			Expect(a.Set(ctx, "ann", 100)).To(Succeed())
+			held := a.Link.Hold(testenv.Script("put"))
+			slow := BeginWrite(func() error { return a.Set(ctx, "ann", 50) })
+			Eventually(held.Caught()).Should(BeClosed())
+			Expect(write.Do(b, "ann", 0)).To(Succeed())
+			Expect(b.Set(ctx, "ann", 7)).To(Succeed())
+			held.Release()
+			Eventually(slow).Should(Receive(Succeed()))
+			Expect(stored()).To(Equal(50))
+			Expect(a.Get(ctx, "ann")).To(Equal(50))
+		}, Entry("after DeleteTags", EveryWalletWrite[3]), Entry("after Clear", EveryWalletWrite[4]))
+
+		It("succeeds for each of many that race for one key", AlsoReal, func() {
+			instances := []*Instance{w.Start(noLoader), w.Start(noLoader)}
+			var writes []<-chan error
+			for gold := range 200 {
+				writes = append(writes, BeginWrite(func() error { return instances[gold%2].Set(ctx, "ann", gold) }))
+			}
+			for _, write := range writes {
+				Eventually(write).Should(Receive(Succeed()))
+			}
+			last := Must(stored())
+			Eventually(instances[0].Gold("ann")).Should(Equal(last))
+			Eventually(instances[1].Gold("ann")).Should(Equal(last))
+		})
+
+		It("outlives the second try of a Delete that had spared another", AlsoReal, func() {
+			a := w.StartForOutage(noLoader)
+			b := w.Start(noLoader)
+			Expect(a.Delete(ctx, "ann")).To(Succeed())
+			first := a.Link.Hold(testenv.Script("invalidate"))
+			deleting := BeginWrite(func() error { return a.Delete(ctx, "ann") })
+			Eventually(first.Caught()).Should(BeClosed())
+			time.Sleep(200 * time.Millisecond) // more than the clocks can be apart
+			Expect(b.Set(ctx, "ann", 1)).To(Succeed())
+			second := a.Link.Hold(testenv.Script("invalidate"))
+			first.Release()
+			Eventually(deleting).Should(Receive(MatchError(tier.ErrDeferred)))
+			a.AwaitHealthy()
+			Expect(a.Set(ctx, "ann", 7)).To(Succeed())
+			second.Release()
+			Eventually(second.Answered()).Should(BeClosed())
+			Expect(stored()).To(Equal(7))
+		})
+
+		It("whose reply was lost does not leave the old copy to a later outage", VirtualOnly, func() {
+			a := w.StartForOutage(noLoader)
+			Expect(a.Set(ctx, "ann", 100)).To(Succeed())
+			a.Link.HoldReply(testenv.Script("put"))
+			Expect(a.Set(ctx, "ann", 50)).To(MatchError(tier.ErrUnavailable))
+			time.Sleep(5 * time.Second)
+			a.LoseRedis()
+			Expect(a.Get(ctx, "ann")).Error().To(MatchError(tier.ErrUnavailable))
+		})
+
 		It("leaves the new value if only its reply is lost, and then serves that", AlsoReal, func() {
 			a := w.StartForOutage(noLoader)
 			Expect(a.Set(ctx, "ann", 100)).To(Succeed())
@@ -183,6 +262,25 @@ var _ = Describe("Set without a loader", func() {
 		Expect(w.Redis.OnMasters("CONFIG", "SET", "maxmemory", "0")).To(Succeed())
 		Expect(w.Start(noLoader).Get(ctx, "ann")).To(Equal(100))
 	})
+
+	DescribeTable("with LocalOnly comes after what happens during it", Label("local"), func(meanwhile func(*Instance) error, want OmegaMatcher) {
+		var a *Instance
+		a = NewWorld(nil).Start(noLoader, func(cfg *WalletConfig) {
+			cfg.Tags = func(string, int) []string { _ = meanwhile(a); return nil }
+		})
+		err := a.Set(ctx, "ann", 50)
+		if err == nil {
+			_, err = a.Get(ctx, "ann")
+		}
+		Expect(err).To(want)
+	},
+		Entry("a Clear", func(a *Instance) error { return a.Clear(ctx) }, Succeed()),
+		Entry("a Close", func(a *Instance) error {
+			brief, cancel := context.WithTimeout(ctx, time.Second)
+			defer cancel()
+			return a.Close(brief)
+		}, MatchError(tier.ErrClosed)),
+	)
 
 	Context("with LocalOnly", Label("local"), func() {
 		var a *Instance

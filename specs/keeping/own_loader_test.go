@@ -2,6 +2,7 @@ package keeping_test
 
 import (
 	"context"
+	"os"
 	"runtime/debug"
 	"strings"
 	"sync/atomic"
@@ -17,6 +18,14 @@ import (
 func giving(gold int) func(context.Context) (int, error) {
 	return func(context.Context) (int, error) { return gold, nil }
 }
+
+// tardy is a context whose timer has yet to fire.
+type tardy struct {
+	context.Context
+	deadline time.Time
+}
+
+func (c tardy) Deadline() (time.Time, bool) { return c.deadline, true }
 
 // goroutine is the start of a stack trace, which has its number.
 func goroutine() string { return strings.Fields(string(debug.Stack()))[1] }
@@ -66,6 +75,22 @@ var _ = Describe("The function of GetOrLoad", func() {
 			leave()
 			Eventually(first).Should(Receive(And(HaveField("Value", true), HaveField("Err", MatchError(context.Canceled)))))
 			Eventually(second).Should(Receive(Equal(OK(100))))
+		})
+
+		It("fails nobody else if it meets its caller's deadline before the context does", VirtualOnly, func() {
+			a, loading := w.Start(), make(chan struct{})
+			deadline := time.Now().Add(time.Second)
+			first := Async(func() (int, error) {
+				return a.GetOrLoad(tardy{ctx, deadline}, "ann", func(context.Context) (int, error) {
+					close(loading)
+					time.Sleep(time.Until(deadline))
+					return 0, os.ErrDeadlineExceeded
+				})
+			})
+			Eventually(loading).Should(BeClosed())
+			w.DB.Set("ann", 100)
+			Eventually(JoinGet(a.Cache, "ann")).Should(Receive(Equal(OK(100))))
+			Eventually(first).Should(Receive(HaveField("Err", MatchError(context.DeadlineExceeded))))
 		})
 
 		It("is never called once its caller has given up waiting for a place", VirtualOnly, func() {
