@@ -61,6 +61,7 @@ func (g *Group) Go(f func()) {
 	g.count.Add(1)
 	go func() {
 		defer g.Leave()
+		growStack()
 		f()
 	}()
 }
@@ -112,3 +113,15 @@ func Recover(what string, err *error) {
 		*err = fmt.Errorf("tier: %s panicked: %v\n%s", what, p, debug.Stack())
 	}
 }
+
+// growStack gives a new goroutine the stack that a fetch or a codec will need. Growing it now takes one
+// step and moves no frames, where growing it on the way takes a tenth of a miss.
+//
+//go:noinline
+func growStack() {
+	var frame [6 << 10]byte
+	use(frame[:])
+}
+
+//go:noinline
+func use([]byte) {}
