@@ -177,7 +177,7 @@ var _ = Describe("Type checks", func() {
 		survives(codec.Msgpack(), struct {
 			Left  string `json:"-" msgpack:"-"`
 			Kept  string `json:"-" msgpack:""`
-			Minus string `json:"-,"`
+			Minus string `json:"-,"` //nolint:staticcheck // the odd tag is what is checked
 		}{"", "a", "b"})
 	})
 

@@ -83,7 +83,7 @@ const shortKey = 16
 // withValue keeps a value just before its entry. A hit then finds both in one cache line, and yet the
 // store is compiled once for all types of value.
 type withValue[V any, K comparable, T any] struct {
-	value V
+	value V //nolint:unused // ValueOf finds it by the entry's offset
 	entry Entry[K, T]
 }
 

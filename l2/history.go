@@ -88,7 +88,7 @@ func (h *history) appendMarks(args []any, all bool) []any {
 	return args
 }
 
-// publishing builds a call to a script that uses lua/announce.lua, which has the history as KEYS[2].
+// publishing builds a call to a script that uses lua/publish.lua, which has the history as KEYS[2].
 func (s *Store) publishing(sc *script, written []string, message []byte, args ...any) *call {
 	keys, more, lane, known := []string{written[0]}, written[1:], 0, int64(0)
 	if h := s.history; h != nil {

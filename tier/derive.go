@@ -8,6 +8,7 @@ import (
 	"github.com/tiercache/tiercache/internal/derive"
 	"github.com/tiercache/tiercache/internal/fetch"
 )
+
 // Derive returns a Cache whose values are computed on this instance from other caches of the Client:
 // a page, a sorted board, an index. Every read that cfg.Load makes with its context is recorded, up to
 // 100,000 keys a value, and the value is dropped when any of them changes, a missing row included. If

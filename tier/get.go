@@ -9,6 +9,7 @@ import (
 	"github.com/tiercache/tiercache/internal/scope"
 	"github.com/tiercache/tiercache/l1"
 )
+
 // Get returns the key's value from L1, from Redis or from the loader, or ErrNotFound.
 //
 // Callers of one key share a load, on every instance. Each returns by its own deadline, and the load

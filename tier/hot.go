@@ -5,6 +5,7 @@ import (
 	"github.com/tiercache/tiercache/internal/copies"
 	"github.com/tiercache/tiercache/l1"
 )
+
 // TryGet returns the key's value if L1 can serve it, and never waits. Otherwise it starts a fetch, so
 // that a later call succeeds. A key that is tried regularly is renewed before its copy runs out.
 func (c *Cache[K, V]) TryGet(key K) (value V, ok bool) {

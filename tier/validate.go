@@ -153,4 +153,3 @@ func (s *settings) checkDerived() error {
 	}
 	return nil
 }
-

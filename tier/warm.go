@@ -10,6 +10,7 @@ import (
 	"github.com/tiercache/tiercache/internal/copies"
 	"github.com/tiercache/tiercache/internal/fleet"
 )
+
 // Warm loads keys into Redis ahead of need, 500 at a time, and leaves L1 alone. It skips keys that
 // are fresh or being loaded, and its loads go after all others within MaxLoads and LoadRate. After
 // each batch it calls progress, if not nil, with the number of keys done.

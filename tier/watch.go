@@ -6,6 +6,7 @@ import (
 
 	"github.com/tiercache/tiercache/internal/copies"
 )
+
 // Watch yields the key's value, and then each later one that differs, until ctx ends:
 //
 //	for guild, err := range guilds.Watch(ctx, id) { ... }

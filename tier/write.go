@@ -10,6 +10,7 @@ import (
 	"github.com/tiercache/tiercache/internal/fleet"
 	"github.com/tiercache/tiercache/internal/scope"
 )
+
 // Delete invalidates keys in both tiers and on every instance. Call it after the database has
 // changed. Once it returns, no load that was under way can bring the old value back.
 //

@@ -115,12 +115,12 @@ func (t *Table) Outdated(f *Flight, a Answer, since validity.Seq, late bool) boo
 	return v == validity.Void
 }
 
-// unregister takes out the key's flights for which ends is true, and reports whether there were any.
-func (s *shard) unregister(text string, ends func(*Flight) bool) (found bool) {
+// unregister takes out the key's flights for which ends is true.
+func (s *shard) unregister(text string, ends func(*Flight) bool) {
 	newest := s.flights[text]
 	for link := &newest; *link != nil; {
 		if f := *link; ends(f) {
-			*link, f.older, found = f.older, nil, true
+			*link, f.older = f.older, nil
 		} else {
 			link = &f.older
 		}
@@ -130,7 +130,6 @@ func (s *shard) unregister(text string, ends func(*Flight) bool) (found bool) {
 	} else {
 		s.flights[text] = newest
 	}
-	return found
 }
 
 func (f *Flight) is(other *Flight) bool { return f == other }

@@ -43,7 +43,9 @@ func (f *Fetcher) Start(key copies.Key) {
 }
 
 // Renew makes sure, in the background, that the keys have values that are not within lead of stale.
-func (f *Fetcher) Renew(lead time.Duration, due []copies.Key) { f.renew(context.Background(), lead, due) }
+func (f *Fetcher) Renew(lead time.Duration, due []copies.Key) {
+	f.renew(context.Background(), lead, due)
+}
 
 // AwaitRenewals waits for those of the keys, for at most LoadTimeout.
 func (f *Fetcher) AwaitRenewals(ctx context.Context, due []copies.Key) {

@@ -24,9 +24,9 @@ type policy struct {
 type trust uint8
 
 const (
-	trustCopies trust = iota // Redis; without it, a copy in L1
-	trustRedis               // Redis alone
-	trustRedisOnceSynced     // and only after this instance has caught up with every Clear
+	trustCopies          trust = iota // Redis; without it, a copy in L1
+	trustRedis                        // Redis alone
+	trustRedisOnceSynced              // and only after this instance has caught up with every Clear
 )
 
 // ifAbsent is what follows when nothing is stored.
@@ -42,9 +42,9 @@ const (
 type ifBusy uint8
 
 const (
-	queueUp     ifBusy = iota // wait, and go before the next writer
-	keepAsking                // wait, and hold nobody up
-	loadAlone                 // the caller is keeping a writer waiting
+	queueUp    ifBusy = iota // wait, and go before the next writer
+	keepAsking               // wait, and hold nobody up
+	loadAlone                // the caller is keeping a writer waiting
 	leaveAlone
 )
 
@@ -59,11 +59,11 @@ const (
 var (
 	fresh = copies.Want{Fresh: true}
 
-	reading    = policy{flight: copies.Read, ifFailed: l2.Keep}
-	looking    = policy{flight: copies.Look, ifAbsent: reportMissing, ifNoRedis: reportUnavailable}
-	refreshing = policy{flight: copies.Refresh, want: fresh, priority: admit.Background, ifBusy: keepAsking, ifFailed: l2.Rest}
-	verifying  = policy{flight: copies.Detached, want: fresh, priority: admit.Idle}
-	warmingL1  = policy{flight: copies.Refresh, want: fresh, priority: admit.Idle, ifAbsent: justLoad, ifBusy: leaveAlone}
+	reading      = policy{flight: copies.Read, ifFailed: l2.Keep}
+	looking      = policy{flight: copies.Look, ifAbsent: reportMissing, ifNoRedis: reportUnavailable}
+	refreshing   = policy{flight: copies.Refresh, want: fresh, priority: admit.Background, ifBusy: keepAsking, ifFailed: l2.Rest}
+	verifying    = policy{flight: copies.Detached, want: fresh, priority: admit.Idle}
+	warmingL1    = policy{flight: copies.Refresh, want: fresh, priority: admit.Idle, ifAbsent: justLoad, ifBusy: leaveAlone}
 	warmingRedis = policy{
 		flight: copies.Detached, want: fresh, priority: admit.Idle, trust: trustRedis,
 		ifAbsent: justLoad, ifBusy: leaveAlone, ifNoRedis: reportUnavailable, ifFailed: l2.Keep, redisOnly: true,

@@ -68,7 +68,9 @@ func (s *shapes) reads(ctx context.Context, shape uint64) (bool, error) {
 }
 
 // foreign reports whether a shape that newest has met is of no use to this build.
-func (s *shapes) foreign(shape uint64) bool { return !s.values.Opens(shape) && !s.lastKnown(shape).readable }
+func (s *shapes) foreign(shape uint64) bool {
+	return !s.values.Opens(shape) && !s.lastKnown(shape).readable
+}
 
 func (s *shapes) lastKnown(shape uint64) readability {
 	known, _ := s.known.Load(shape)

@@ -21,7 +21,7 @@ type Lock struct {
 	node         *Node
 	lost         func(error)
 	stopRenewing func()
-	localLocks   []func() // that release them
+	localLocks   []func() // each releases one
 
 	mu   sync.Mutex  // held to change a key's Lock, which the renewals read
 	keys []keyChange // in the order in which every instance takes them

@@ -109,7 +109,7 @@ var _ = Describe("An old value", VirtualOnly, func() {
 			a := w.Start()
 			next, stop := iter.Pull2(a.Watch(ctx, "ann"))
 			defer stop()
-			next()
+			_, _, _ = next()
 			Expect(a.Update(ctx, "ann", w.Commit("ann", 75))).To(Succeed())
 			a.HoldsInL1("ann", 75)
 			w.DB.Set("ann", 50)

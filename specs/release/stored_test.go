@@ -100,7 +100,7 @@ var _ = Describe("What ed130a6 stored", AlsoReal, Label("standalone"), func() {
 	})
 
 	It("gives a large value", func() {
-		Expect(Must(neverLoading(w.Open(), "map", 0).Get(ctx, slot{1, 2})) == large).To(BeTrue())
+		Expect(neverLoading(w.Open(), "map", 0).Get(ctx, slot{1, 2})).To(Equal(large))
 	})
 
 	It("keeps a cache bypassed", VirtualOnly, func() { // virtual time begins before the bypass ends

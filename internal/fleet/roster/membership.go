@@ -19,7 +19,7 @@ type Registry interface {
 	Resign(ctx context.Context) error
 }
 
-// Membership is this instance's membership.
+// Membership is this instance's, in the roster.
 type Membership struct {
 	_     [64]byte
 	until atomic.Int64 // the clock.Time at which it ends; every strong hit reads it

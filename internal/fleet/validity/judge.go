@@ -45,7 +45,7 @@ func (j *Judge) Barrier() *atomic.Uint64 {
 // InRoster is false for a strong cache while writers do not wait for this instance.
 func (j *Judge) InRoster() bool { return j.Member == nil || j.Member() }
 
-// Validity judges something that was good at since, and gives a Seq at which that verdict holds.
+// Validity judges something that was good at since, and gives a Seq at which that holds.
 func (j *Judge) Validity(since Seq, tags []string) (Validity, Seq) {
 	switch {
 	case !j.InRoster():

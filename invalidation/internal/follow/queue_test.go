@@ -166,7 +166,7 @@ var _ = Describe("The queue", func() {
 		Expect(s.after(10 * time.Second)).To(Equal(maxHeld))
 		Expect(s.built.Clears()).To(Equal(1))
 		Expect(s.source.Clears()).To(BeZero())
-		Expect(len(s.source.Keys())).To(Equal(maxHeld))
+		Expect(s.source.Keys()).To(HaveLen(maxHeld))
 	}))
 
 	It("stops reading while too many of a NoLoader cache's keys wait to be repeated", pumpingInto(feedtest.NewNoLoader[int], func(s *script) {
@@ -177,7 +177,7 @@ var _ = Describe("The queue", func() {
 		s.after(8 * time.Second)
 		Expect(s.source.Deletes()).To(BeZero())
 		Expect(s.after(2 * time.Second)).To(Equal(1))
-		Expect(len(s.source.Keys())).To(Equal(maxHeld + 1))
+		Expect(s.source.Keys()).To(HaveLen(maxHeld + 1))
 	}))
 
 	It("does not count as following while the log, which has heartbeats, is silent", pumping(func(s *script) {
