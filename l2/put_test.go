@@ -93,6 +93,11 @@ var _ = ginkgo.Describe("A value that cannot be loaded again", func() {
 		}, KeyLocked),
 		ginkgo.Entry("past its deadline", func() { ahead(-time.Hour) }, TooLate),
 		ginkgo.Entry("after a value that was stored since it was sent", func() { ahead(-90 * time.Second) }, Superseded),
+		ginkgo.Entry("after a value with a later stamp", func() {
+			later := record("later", time.Minute)
+			later.Stamp.Counter++
+			Expect(put(later)).To(Equal(Stored))
+		}, Outdated),
 		ginkgo.Entry("on a full server", func() { Must(rdb.ConfigSet(ctx, "maxmemory", "1").Result()) }, NoRoom),
 	)
 
