@@ -310,19 +310,26 @@ var _ = Describe("Set without a loader", func() {
 })
 
 var _ = Describe("A tagged value without a loader", Large, func() {
-	OnEachMode(func(w *World) {
-		It("ends with its own tags, and with no number of others", AlsoReal, func() {
+	deleteManyTags := func(a *Instance) {
+		Expect(errors.Join(a.Set(ctx, "ann", 100), a.Set(ctx, "bob", 100))).To(Succeed())
+		Expect(a.Client.DeleteTags(ctx, "bob")).To(Succeed())
+		Expect(a.Client.DeleteTags(ctx, PlayerIDs(l2.MaxTagRecords+10)...)).To(Succeed())
+	}
+	both, onlyAnn := []string{"ann", "bob"}, map[string]int{"ann": 100}
+
+	OnEachTopology(func(w *World) {
+		// The Redis in memory would sort all the records again for each script.
+		It("ends with its own tags, and with no number of others", RealOnly, func() {
 			a := w.StartDirect(noLoader, TaggedByID)
-			Expect(errors.Join(a.Set(ctx, "ann", 100), a.Set(ctx, "bob", 100))).To(Succeed())
-			Expect(a.Client.DeleteTags(ctx, "bob")).To(Succeed())
-			Expect(a.Client.DeleteTags(ctx, PlayerIDs(l2.MaxTagRecords+10)...)).To(Succeed())
-			readers := []*Instance{a}
-			if w.Redis != nil {
-				readers = append(readers, w.StartDirect(noLoader, TaggedByID))
-			}
-			for _, reader := range readers {
-				Expect(reader.GetMany(ctx, []string{"ann", "bob"})).To(Equal(map[string]int{"ann": 100}))
-			}
+			deleteManyTags(a)
+			Expect(a.GetMany(ctx, both)).To(Equal(onlyAnn))
+			Expect(w.StartDirect(noLoader, TaggedByID).GetMany(ctx, both)).To(Equal(onlyAnn))
 		})
+	})
+
+	It("does the same with LocalOnly", Label("local"), func() {
+		a := NewWorld(nil).Start(noLoader, TaggedByID)
+		deleteManyTags(a)
+		Expect(a.GetMany(ctx, both)).To(Equal(onlyAnn))
 	})
 })

@@ -99,9 +99,11 @@ var _ = Describe("A large value", func() {
 
 		It("passes through Redis at nearly 16 MiB", RealOnly, Large, func() {
 			patient := func(o *tier.Options) { o.RedisTimeout = time.Minute } // the time allowed is specified above
-			Expect(table(w.Open(patient), 0, &loads).Set(ctx, "items", make([]byte, nearLimit))).To(Succeed())
-			Expect(table(w.Open(patient), 0, &loads).Get(ctx, "items")).To(HaveLen(nearLimit))
-			Expect(loads.Load()).To(BeZero())
+			open := func() *tier.Cache[string, []byte] { // with a loader, a slow transfer would outlast what was Set
+				return Must(tier.New(w.Open(patient).Client, tier.Config[string, []byte]{Name: "table", NoLoader: true, L2TTL: time.Hour}))
+			}
+			Expect(open().Set(ctx, "items", make([]byte, nearLimit))).To(Succeed())
+			Expect(open().Get(ctx, "items")).To(HaveLen(nearLimit))
 		})
 	})
 })
