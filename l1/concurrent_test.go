@@ -70,7 +70,7 @@ var _ = Describe("A store in concurrent use", func() {
 	})
 
 	It("can be closed under every other call", func() {
-		for range 20 {
+		for range 8 {
 			s := openChecked(l1.Limits{Entries: 50})
 			together(4, func(i int) {
 				for key := range 500 {

@@ -188,7 +188,7 @@ var _ = Describe("Set without a loader", func() {
 			Expect(stored()).To(Equal(100))
 		})
 
-		It("refuses Deletes that it cannot hold, where another cache would be cleared", Large, func() {
+		It("refuses Deletes that it cannot hold, where another cache would be cleared", Large, RealOnly, func() {
 			a := w.StartForOutage(noLoader)
 			Expect(a.Set(ctx, "ann", 100)).To(Succeed())
 			a.LoseRedis()

@@ -66,7 +66,7 @@ var _ = Describe("Redis going back in time", VirtualOnly, func() {
 				Expect(f.loadsToRead(f.ids, f.Start(TaggedByID), f.a, f.b)).To(BeZero())
 			})
 
-			It("clears just that cache if it has lost more than is remembered, and says so", func() {
+			It("clears just that cache if it has lost more than is remembered, and says so", Large, func() {
 				f := startWarm(kind)
 				other := f.Wallets(f.a.Server, func(c *WalletConfig) { c.Name = "other" })
 				f.DB.Set("ann", 100)

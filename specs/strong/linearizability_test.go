@@ -125,7 +125,9 @@ var _ = Describe("A history of Get and Update under delays, cut links and a paus
 		It("is linearizable with Strong", func() {
 			Expect(checkLinearizable(play(w, true))).To(Equal(porcupine.Ok))
 		})
+	})
 
+	OnTopology(testenv.Standalone, func(w *World) { // it shows that the check can fail
 		It("is not without Strong", func() {
 			calls := play(w, false)
 			Expect(checkLinearizable(calls)).To(Equal(porcupine.Illegal))

@@ -166,7 +166,7 @@ var _ = Describe("ReplicaLag", func() {
 			Eventually(writer.Out).Should(gbytes.Say("writing"))
 			caughtUp.Store(new(time.Now().Add(longLag)))
 			writer.Kill()
-			Eventually(a.Gold("ann")).Should(Equal(50))
+			Eventually(a.Gold("ann")).WithPolling(50 * time.Millisecond).Should(Equal(50))
 		})
 
 		It("holds for a load made without Redis", func() {
