@@ -99,7 +99,7 @@ var _ = Describe("A large value", func() {
 
 		It("passes through Redis at nearly 16 MiB", RealOnly, Large, func() {
 			patient := func(o *tier.Options) { o.RedisTimeout = time.Minute } // the time allowed is specified above
-			open := func() *tier.Cache[string, []byte] { // with a loader, a slow transfer would outlast what was Set
+			open := func() *tier.Cache[string, []byte] {                      // with a loader, a slow transfer would outlast what was Set
 				return Must(tier.New(w.Open(patient).Client, tier.Config[string, []byte]{Name: "table", NoLoader: true, L2TTL: time.Hour}))
 			}
 			Expect(open().Set(ctx, "items", make([]byte, nearLimit))).To(Succeed())
