@@ -25,12 +25,16 @@ func (c *checker) checkLoads() {
 		earlier, loaded := last[id]
 		last[id] = l
 		gap := l.began.at - earlier.ended.at
+		age := gap
+		if c.plan.noLoader { // such a value dates from the start of its load
+			age = l.began.at - earlier.began.at
+		}
 		switch {
 		case !loaded || c.rewritten(earlier, l):
 		case slices.ContainsFunc(c.faults, func(f *fault) bool { return c.costs(f, earlier, l) }):
 		case earlier.overlaps(l.span):
 			c.violate("One load", l.row, earlier.began.at, l.span, "%v and %v loaded it at once", earlier.by, l.by)
-		case earlier.err == nil && gap < c.shortestLife(earlier, l):
+		case earlier.err == nil && age < c.shortestLife(earlier, l):
 			c.violate("A fault costs what it lost", l.row, earlier.began.at, l.span, "%v loaded it %v after %v had", l.by, gap, earlier.by)
 		}
 	}
@@ -92,7 +96,8 @@ func (c *checker) costs(f *fault, earlier, next load) bool {
 	return false
 }
 
-// inGrace reports whether the next load came early in an outage, on an instance that had a copy.
+// inGrace reports whether the next load came early in an outage, on an instance that had a copy which
+// no earlier fault had left in doubt.
 func (c *checker) inGrace(f *fault, earlier, next load) bool {
 	i := next.by
 	if c.plan.strong || c.plan.composed || i.cfg.L1Entries != 0 || !earlier.exists || next.began.at >= f.began.at+i.grace {
@@ -100,6 +105,15 @@ func (c *checker) inGrace(f *fault, earlier, next load) bool {
 	}
 	return slices.ContainsFunc(c.reads, func(r read) bool {
 		return r.by == i && r.row == next.row && r.call == "Get" && r.err == nil && !r.result.Stale && r.result.Value.Row >= 0 &&
-			earlier.ended.before(r.ended) && r.ended.before(f.began) && r.result.Value.LoadedAt == c.plan.stamp(earlier.ended)
+			earlier.ended.before(r.ended) && r.ended.before(f.began) && r.result.Value.LoadedAt == c.plan.stamp(earlier.ended) &&
+			!c.doubted(r, f)
+	})
+}
+
+// doubted reports whether a read's instance may have missed a message between that read and an outage.
+func (c *checker) doubted(r read, outage *fault) bool {
+	return slices.ContainsFunc(c.faults, func(f *fault) bool {
+		return f != outage && (f.victim == nil || f.victim == r.by) && slices.Contains([]harm{losesMessages, interrupts, losesWrites}, f.harm) &&
+			f.touches(r.began.at-settleTime, outage.began.at)
 	})
 }
