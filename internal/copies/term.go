@@ -115,7 +115,13 @@ func whileRefreshed(it *Item, s Situation) Term {
 // that the copy is old, so a later outage is no reason to serve it:
 //
 //	first outage, a write is missed -> Redis is back, nobody reads the key -> second outage
-func (s Situation) leftUnchecked() bool { return s.DoubtedSince.Add(outageOnset) < s.LastAnswer }
+func (s Situation) leftUnchecked() bool {
+	lastChance := s.LastAnswer
+	if s.OutageBegan != 0 && s.OutageEnded == 0 { // what Redis has answered since were checks, not reads
+		lastChance = min(lastChance, s.OutageBegan)
+	}
+	return s.DoubtedSince.Add(outageOnset) < lastChance
+}
 
 // withinGrace spares the database a short outage.
 func (l *Lifetimes) withinGrace(it *Item, s Situation) Term {

@@ -75,6 +75,8 @@ var _ = DescribeTable("May a copy be served, and until when?", func(want Term, s
 	Entry("in an outage, not for a renewal that is due", never, at(125), down, outage(124, 0), toRenew),
 	Entry("in an outage, never if it is void", never, at(104), down, is(validity.Void)),
 	Entry("in an outage, not if it was in doubt while Redis still answered", never, at(104), down, func(s *story) { s.DoubtedSince = second(100.5) }),
+	Entry("in an outage, still while Redis answers the checks that will end it", until(Unconfirmed, 107), at(106), down, func(s *story) { s.LastAnswer = second(105.9) }),
+	Entry("as a second outage begins, not if the first left it in doubt", never, at(108), down, outage(103, 104), func(s *story) { s.LastAnswer = second(107) }),
 
 	Entry("after one slow reply, for this read", until(Refreshing, 106), at(106), redis(RedisSlow)),
 	Entry("after one slow reply, not if it had run out while Redis answered", never, at(106), redis(RedisSlow), func(s *story) { s.LastAnswer = second(105) }),
