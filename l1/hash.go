@@ -4,9 +4,10 @@ import (
 	"encoding/binary"
 	"hash/maphash"
 	"math/bits"
-	"math/rand/v2"
 	"reflect"
 	"unsafe"
+
+	"github.com/tiercache/tiercache/internal/chance"
 )
 
 // hasher hashes keys under secret seeds. 64-bit integers and short strings, the usual keys, are mixed in
@@ -21,7 +22,7 @@ func newHasher[K comparable]() hasher[K] {
 	zero := reflect.Zero(reflect.TypeFor[K]())
 	return hasher[K]{
 		integers: zero.CanInt() || zero.CanUint(), strings: isString[K](),
-		a: rand.Uint64(), b: rand.Uint64(), seed: maphash.MakeSeed(),
+		a: chance.Draw.Uint64(), b: chance.Draw.Uint64(), seed: maphash.MakeSeed(),
 	}
 }
 

@@ -3,12 +3,12 @@ package l1
 import (
 	"cmp"
 	"math"
-	"math/rand/v2"
 	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
+	"github.com/tiercache/tiercache/internal/chance"
 	"github.com/tiercache/tiercache/internal/clock"
 )
 
@@ -43,7 +43,7 @@ func (h *hotKeys[K]) top(n int, now clock.Time) []Hot[K] {
 func (h *hotKeys[K]) pick(now clock.Time) (key K, ok bool) {
 	total := 0.0
 	for _, hot := range h.all(now) {
-		if total += hot.PerSecond; rand.Float64()*total < hot.PerSecond {
+		if total += hot.PerSecond; chance.Draw.Float64()*total < hot.PerSecond {
 			key, ok = hot.Key, true
 		}
 	}
@@ -104,7 +104,7 @@ func (s *hotSet[K]) claim(key K, tag, hits uint32, now clock.Time) (way int, ok 
 			way, least = i, total
 		}
 	}
-	if rand.Uint64N(least+uint64(hits)) < least { //nolint:gosec // not a secret
+	if chance.Draw.Uint64N(least+uint64(hits)) < least {
 		return 0, false
 	}
 	s.tags[way], s.totals[way], s.ways[way] = tag, 0, hotWay[K]{key: detached(key), since: now}

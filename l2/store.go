@@ -5,13 +5,13 @@ package l2
 import (
 	"errors"
 	"fmt"
-	"math/rand/v2"
 	"sync/atomic"
 	"time"
 
 	"github.com/redis/go-redis/v9"
 	"golang.org/x/sync/semaphore"
 
+	"github.com/tiercache/tiercache/internal/chance"
 	"github.com/tiercache/tiercache/invalidation"
 )
 
@@ -91,7 +91,7 @@ func (s *Store) Clustered() bool { return s.cluster != nil }
 type Token string
 
 // NewToken returns a random Token.
-func NewToken() Token { return Token(hex(rand.Uint64() | 1)) }
+func NewToken() Token { return Token(hex(chance.Draw.Uint64() | 1)) }
 
 func hex(n uint64) string { return fmt.Sprintf("%016x", n) }
 

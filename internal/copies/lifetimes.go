@@ -2,11 +2,11 @@ package copies
 
 import (
 	"math"
-	"math/rand/v2"
 	"time"
 
 	"github.com/zeebo/xxh3"
 
+	"github.com/tiercache/tiercache/internal/chance"
 	"github.com/tiercache/tiercache/internal/clock"
 )
 
@@ -46,7 +46,7 @@ func (l *Lifetimes) of(it *Item) (stale, expires time.Duration) {
 
 // Begin sets the times of an answer that was loaded or Set just now.
 func (l *Lifetimes) Begin(it *Item) {
-	now, draw := clock.Now(), rand.Float64()
+	now, draw := clock.Now(), chance.Draw.Float64()
 	stale, expires := l.of(it)
 	it.LoadedAt, it.StaleAt, it.ExpiresAt = now, now.Add(l.shorten(stale, draw)), now.Add(l.shorten(expires, draw))
 }
@@ -54,7 +54,7 @@ func (l *Lifetimes) Begin(it *Item) {
 // LimitSet has the loader check a value from Set once its copies run out, since racing Sets land in either
 // order. A replica cannot do that before lag has passed.
 func (l *Lifetimes) LimitSet(it *Item, lag time.Duration) {
-	due := it.LoadedAt.Add(max(l.shorten(l.L1TTL, rand.Float64()), lag))
+	due := it.LoadedAt.Add(max(l.shorten(l.L1TTL, chance.Draw.Float64()), lag))
 	it.StaleAt = min(it.StaleAt, due)
 	if neverStale := l.RefreshAfter == l.L2TTL; neverStale && due < it.ExpiresAt {
 		it.ExpiresAt, it.HardEnd = due, false
@@ -82,7 +82,7 @@ func (l *Lifetimes) Keep(it *Item, now clock.Time) {
 	if now >= it.StaleAt {
 		it.KeepUntil = min(now.Add(min(l.L1TTL, RetryEvery)), it.ExpiresAt)
 	} else {
-		it.KeepUntil = min(now.Add(l.shorten(l.RecheckAfter, rand.Float64())), it.StaleAt)
+		it.KeepUntil = min(now.Add(l.shorten(l.RecheckAfter, chance.Draw.Float64())), it.StaleAt)
 	}
 }
 

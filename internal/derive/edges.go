@@ -3,9 +3,9 @@ package derive
 import (
 	"hash/maphash"
 	"iter"
-	"math/rand/v2"
 	"sync/atomic"
 
+	"github.com/tiercache/tiercache/internal/chance"
 	"github.com/tiercache/tiercache/internal/copies"
 )
 
@@ -46,8 +46,8 @@ func (t *edgeTable) draw() (drawn *edge) {
 	if t.count == 0 {
 		return nil
 	}
-	for e, seen := t.buckets[rand.IntN(len(t.buckets))], 1; e != nil; e, seen = e.next, seen+1 {
-		if rand.IntN(seen) == 0 {
+	for e, seen := t.buckets[chance.Draw.IntN(len(t.buckets))], 1; e != nil; e, seen = e.next, seen+1 {
+		if chance.Draw.IntN(seen) == 0 {
 			drawn = e
 		}
 	}

@@ -8,13 +8,13 @@ import (
 	"errors"
 	"log/slog"
 	"maps"
-	"math/rand/v2"
 	"slices"
 	"sync"
 	"time"
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/tiercache/tiercache/internal/chance"
 	"github.com/tiercache/tiercache/internal/fleet/health"
 	"github.com/tiercache/tiercache/internal/fleet/validity"
 	"github.com/tiercache/tiercache/invalidation"
@@ -80,7 +80,7 @@ type destination interface {
 
 // Start connects. It waits briefly for Redis, so that the first reads use it, but does not need it.
 func Start(cfg Config) (*Node, error) {
-	n := &Node{id: rand.Uint64(), Log: cfg.Logger, destination: alone{}, caches: map[string]*Cache{}}
+	n := &Node{id: chance.Draw.Uint64(), Log: cfg.Logger, destination: alone{}, caches: map[string]*Cache{}}
 	n.Ledger = validity.New(func() {
 		for _, c := range n.allCaches() {
 			c.hook.ManyChanged()

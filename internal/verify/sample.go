@@ -2,9 +2,9 @@ package verify
 
 import (
 	"cmp"
-	"math/rand/v2"
 	"sync"
 
+	"github.com/tiercache/tiercache/internal/chance"
 	"github.com/tiercache/tiercache/internal/clock"
 	"github.com/tiercache/tiercache/internal/copies"
 	"github.com/tiercache/tiercache/internal/derive"
@@ -79,6 +79,6 @@ func (s *sampler) rejected(key copies.Key) {
 	if len(s.turnedAway) < maxRejected {
 		s.turnedAway = append(s.turnedAway, key)
 	} else {
-		s.turnedAway[rand.IntN(maxRejected)] = key
+		s.turnedAway[chance.Draw.IntN(maxRejected)] = key
 	}
 }
