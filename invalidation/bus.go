@@ -4,6 +4,7 @@ package invalidation
 
 import (
 	"context"
+	"errors"
 	"sync"
 	"time"
 
@@ -11,6 +12,9 @@ import (
 )
 
 const retryPause = 100 * time.Millisecond
+
+// errMoved is a second confirmation. go-redis subscribes anew, with no error, when a server asks it to move.
+var errMoved = errors.New("the subscription has moved to another server")
 
 // Listener is told what happens on the bus, one call at a time. Its methods must not block.
 type Listener interface {
@@ -91,14 +95,17 @@ func (b *Bus) receive(ctx context.Context) error {
 	if err := subscription.Subscribe(ctx, b.channels...); err != nil {
 		return err
 	}
-	for {
+	for subscribed := false; ; {
 		event, err := subscription.Receive(ctx)
 		if err != nil {
 			return err
 		}
 		switch event := event.(type) {
 		case *redis.Subscription:
-			if event.Count == len(b.channels) {
+			if subscribed {
+				b.deliver(ctx, func() { b.listener.Lost(errMoved) })
+			}
+			if subscribed = event.Count == len(b.channels); subscribed {
 				b.deliver(ctx, b.listener.Subscribed)
 			}
 		case *redis.Message:

@@ -21,22 +21,26 @@ const (
 	Keys     Kind = 'K' // the keys in Items, of Cache, have changed
 	Void     Kind = 'V' // the control record voids the scopes in Items
 	NewEpoch Kind = 'N' // every entry is void
-	Wake     Kind = 'W' // the keys in Items, of Cache, are free; nothing was invalidated
+	Wake     Kind = 'W' // the keys in Items, of Cache, are free; or a notice, if Cache is LogNotice or MembersNotice
 	Echo     Kind = 'E' // an instance's own heartbeat, numbered by Request
 	Ack      Kind = 'A' // Origin has applied Request
+)
+
+// Notices travel as wake-ups for a name that no cache can have, which the last release ignores.
+const (
+	LogNotice     = "#log"     // a Batch
+	MembersNotice = "#members" // a member waits for the others to acknowledge its settings
 )
 
 // Message is what travels on the bus.
 type Message struct {
 	Kind    Kind
-	Origin  uint64 // the sending instance
+	Origin  uint64 // the sending instance; 0 for a log, whose Keys repeat a Batch for the last release
 	Request uint64 // for Keys and Void: if not zero, members of the roster answer with an Ack
 	Cache   string
 	Items   []string
 	// Numbers follow as 16 decimal digits each, so that the script that publishes can add its own.
-	// Keys: the writer's count in the history; for a NoLoader cache, then the write's time and the checksum
-	// of what it stored. Void: that count, the epoch, the counter before and after.
-	// Echo: when it was sent. Wake: 1 if a load has failed.
+	// Void: 0, the epoch, the counter before and after. Echo: when it was sent. Wake: 1 if a load has failed.
 	Numbers []int64
 }
 
@@ -70,50 +74,23 @@ func appendText(b []byte, text string) []byte {
 
 var errMalformed = errors.New("malformed message on the bus")
 
-// Decode is the inverse of Encode.
+// Decode is the inverse of Encode. The message's texts are parts of the payload.
 func Decode(payload string) (Message, error) {
 	if len(payload) < headerSize || payload[0] != version {
 		return Message{}, errMalformed
 	}
-	b := []byte(payload)
-	m := Message{Kind: Kind(b[1]), Origin: binary.BigEndian.Uint64(b[2:]), Request: binary.BigEndian.Uint64(b[10:])}
-	r := reader{rest: b[headerSize:]}
-	m.Cache = r.text()
-	for n := r.length(); n > 0 && !r.failed; n-- {
-		m.Items = append(m.Items, r.text())
-	}
+	r := reader{rest: payload[2:]}
+	m := Message{Kind: Kind(payload[1]), Origin: r.uint64(), Request: r.uint64(), Cache: r.text()}
+	m.Items = r.texts(r.length())
 	if r.failed || len(r.rest)%numberSize != 0 {
 		return Message{}, errMalformed
 	}
-	for rest := payload[len(payload)-len(r.rest):]; rest != ""; rest = rest[numberSize:] {
-		n, err := strconv.ParseUint(rest[:numberSize], 10, 63)
+	for r.rest != "" {
+		n, err := strconv.ParseUint(r.take(numberSize), 10, 63)
 		if err != nil {
 			return Message{}, errMalformed
 		}
 		m.Numbers = append(m.Numbers, int64(n))
 	}
 	return m, nil
-}
-
-type reader struct {
-	rest   []byte
-	failed bool
-}
-
-// length reads a count that the remaining bytes can hold.
-func (r *reader) length() int {
-	n, size := binary.Uvarint(r.rest)
-	if size <= 0 || n > uint64(len(r.rest)-size) {
-		r.failed = true
-		return 0
-	}
-	r.rest = r.rest[size:]
-	return int(n)
-}
-
-func (r *reader) text() string {
-	n := r.length()
-	text := string(r.rest[:n])
-	r.rest = r.rest[n:]
-	return text
 }

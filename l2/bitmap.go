@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/tiercache/tiercache/internal/bloom"
+	"github.com/tiercache/tiercache/invalidation"
 )
 
 const (
@@ -24,6 +25,7 @@ var ErrBuildLost = errors.New("the bitmap being built was lost from Redis")
 // Bitmap is one of a cache's two Bloom bitmaps. One is in use while the other is built; keeping them
 // apart, with no rename, lets them live in different cluster slots.
 type Bitmap struct {
+	cache   string
 	key     string
 	token   Token // empty if there is no bitmap
 	Ready   bool
@@ -69,13 +71,19 @@ func (s *Store) AddToFilters(ctx context.Context, textsByCache map[string][]stri
 	return failures
 }
 
-// AddTo is AddToFilters for only the bitmaps on one of a cluster's masters.
-func (s *Store) AddTo(ctx context.Context, m Master, textsByCache map[string][]string) error {
-	var calls []*call
-	for cache, texts := range textsByCache {
-		calls = append(calls, s.probes("add", cache, texts)...)
+// DropBitmaps has a cache's filter admit everything until it has been built again.
+func (s *Store) DropBitmaps(ctx context.Context, cache string) error {
+	calls := make([]*call, 2)
+	for slot := range calls {
+		calls[slot] = command("del", s.bitmapKey(cache, slot))
+		calls[slot].write = filtered(cache)
 	}
-	return s.do(ctx, slices.DeleteFunc(calls, func(c *call) bool { return s.MasterOf(c.key) != m.Addr })...)
+	return s.do(ctx, calls...)
+}
+
+// filtered is logged with every change to a bitmap. A bitmap that has lost one is of no use.
+func filtered(cache string) *invalidation.Write {
+	return &invalidation.Write{Action: invalidation.Filtered, Cache: cache}
 }
 
 func (s *Store) bitmapKey(cache string, slot int) string {
@@ -97,7 +105,9 @@ func (s *Store) probes(op, cache string, texts []string) (calls []*call) {
 		}
 		for slot := range 2 {
 			c := probeScript.call([]string{s.bitmapKey(cache, slot)}, args...)
-			c.verified = op == "ask"
+			if c.verified = op == "ask"; !c.verified {
+				c.write = filtered(cache)
+			}
 			calls = append(calls, c)
 		}
 	}
@@ -107,7 +117,7 @@ func (s *Store) probes(op, cache string, texts []string) (calls []*call) {
 // Probe asks both of a cache's bitmaps for the keys, if any.
 func (s *Store) Probe(ctx context.Context, cache string, texts []string) (bitmaps [2]Bitmap, err error) {
 	for slot := range bitmaps {
-		bitmaps[slot].key = s.bitmapKey(cache, slot)
+		bitmaps[slot].cache, bitmaps[slot].key = cache, s.bitmapKey(cache, slot)
 	}
 	calls := s.probes("ask", cache, texts)
 	if err := s.do(ctx, calls...); err != nil {
@@ -129,13 +139,14 @@ func (s *Store) Probe(ctx context.Context, cache string, texts []string) (bitmap
 // Build is the right to build a bitmap. It lapses 3 s after the last call.
 type Build struct {
 	store *Store
+	cache string
 	key   string
 	token Token
 }
 
 // StartBuild replaces a bitmap with an empty one, or returns nil if another instance was first.
 func (s *Store) StartBuild(ctx context.Context, old *Bitmap, shape bloom.Shape, stamp Stamp) (*Build, error) {
-	b := &Build{store: s, key: old.key, token: NewToken()}
+	b := &Build{store: s, cache: old.cache, key: old.key, token: NewToken()}
 	header := fmt.Sprintf("B%s%016d%016d%016d%016d%016d%016d", b.token, shape.Bits, shape.Hashes, stamp.Epoch, stamp.Counter, 0, 0)
 	err := b.step(ctx, "claim", string(old.token), fmt.Sprintf("%-*s", bitmapHeaderSize, header), shape.Bytes())
 	if errors.Is(err, ErrBuildLost) {
@@ -149,6 +160,9 @@ func (s *Store) StartBuild(ctx context.Context, old *Bitmap, shape bloom.Shape, 
 
 func (b *Build) step(ctx context.Context, op string, args ...any) error {
 	c := buildScript.call([]string{b.key}, append([]any{op, string(b.token)}, args...)...)
+	if op != "renew" {
+		c.write = filtered(b.cache)
+	}
 	if err := b.store.do(ctx, c); err != nil {
 		return err
 	}
@@ -183,6 +197,6 @@ func (b *Build) Abandon(ctx context.Context) {
 // Retire removes a bitmap, unless it has been replaced.
 func (s *Store) Retire(ctx context.Context, old *Bitmap) {
 	if old.Ready {
-		(&Build{store: s, key: old.key, token: old.token}).Abandon(ctx)
+		(&Build{store: s, cache: old.cache, key: old.key, token: old.token}).Abandon(ctx)
 	}
 }

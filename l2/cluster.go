@@ -3,6 +3,8 @@ package l2
 import (
 	"context"
 	"slices"
+	"strconv"
+	"sync"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -10,92 +12,131 @@ import (
 	"github.com/tiercache/tiercache/internal/clock"
 )
 
+// Where each log is. go-redis keeps its slot map private, so masters are found by trying the hash tags 0, 1, 2...
+
 const (
-	// reloadEvery replaces the minute for which go-redis keeps the slot map after a master has died.
-	reloadEvery   = 2 * time.Second
-	watermarkLife = time.Hour
+	someTags  = 1024    // enough to land on each of a hundred masters that share the slots evenly
+	everySlot = 110_000 // enough to land on each slot
+	// avoidFor is how long a master does without a slot that it is handing over.
+	avoidFor = 30 * time.Second
 )
 
-// Master is one of a cluster's masters.
-type Master struct {
-	Addr string
-	// Shard is a hash tag in one of its slots. Unlike the address, it stays the same across a failover.
-	Shard string
-
-	client *redis.Client
+// Place is where a log is now.
+type Place struct {
+	Tag  string
+	Addr string // "" if there is no Cluster
+	// Home says that the master appends to this log: it has the first tag that the master owns. The others
+	// were some master's before slots moved, and are removed once nobody uses them.
+	Home bool
 }
 
-// Masters lists the cluster's masters that serve slots; ForEachMaster also visits dead former ones.
-// It has the slot map reloaded in the background if that is due, or if there is trouble.
-func (s *Store) Masters(ctx context.Context, troubled bool) ([]Master, error) {
-	if now := clock.Now(); troubled || now.Sub(clock.Time(s.reloaded.Load())) >= reloadEvery {
-		s.reloaded.Store(int64(now))
-		// ReloadState would do, but one attempt that asks a hung node holds up the next for 5 s.
-		s.spawn(func() {
-			ctx, cancel := context.WithTimeout(context.Background(), s.cfg.Timeout)
-			defer cancel()
-			_ = s.cluster.ForEachMaster(ctx, func(context.Context, *redis.Client) error { return nil })
-		})
+// homeLog is the tag of a master's own log.
+type homeLog struct {
+	mu       sync.Mutex
+	tag      string
+	searched clock.Time // when none was last found
+	avoided  map[string]clock.Time
+}
+
+// home returns the tag of the master's own log, or "" if it owns no slot.
+func (p *pipe) home() string {
+	if p.cluster == nil {
+		return FirstLog
 	}
-	t, masters := newTrip(), new([]Master)
-	s.single.sendApart(t, func(ctx context.Context, _ *trip) error {
-		for _, tag := range s.sample.tags() {
-			node, err := s.cluster.MasterForKey(ctx, tag)
-			if err != nil {
-				return err
-			}
-			if !slices.ContainsFunc(*masters, func(m Master) bool { return m.client == node }) {
-				*masters = append(*masters, Master{Addr: node.Options().Addr, Shard: tag, client: node})
-			}
-		}
-		s.mapped.Store(true)
-		return nil
-	})
-	if err := t.wait(ctx); err != nil {
-		return nil, err
+	h, now := &p.homeLog, clock.Now()
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if (h.tag != "" && p.MasterOf(h.tag) == p.master) || (h.tag == "" && now.Sub(h.searched) < promptly) || p.master == "" {
+		return h.tag
 	}
-	return *masters, nil
-}
-
-// ask makes a round trip to one master, past the breaker and with no redirection.
-func (s *Store) ask(ctx context.Context, m Master, commands func(context.Context, *redis.Client) error) error {
-	t := s.newCheck()
-	s.pipeAt(m.Addr).sendApart(t, func(ctx context.Context, _ *trip) error { return commands(ctx, m.client) })
-	return t.wait(ctx)
-}
-
-// Watermark returns the last time that this instance has left on a master, and then leaves next,
-// unless that is zero. Replication keeps order, so the master has every write that was made before the
-// time returned. That is zero if it has none.
-func (s *Store) Watermark(ctx context.Context, m Master, next clock.Time) (clock.Time, error) {
-	key, found := s.internalKey("watermark:{"+m.Shard+"}:"+hex(s.cfg.Self)), new(int64)
-	err := s.ask(ctx, m, func(ctx context.Context, node *redis.Client) error {
-		batch := node.Pipeline()
-		last := batch.Get(ctx, key)
-		if next != 0 {
-			batch.Set(ctx, key, int64(next), watermarkLife)
+	for i := range everySlot {
+		if h.tag = strconv.Itoa(i); h.avoided[h.tag] < now && p.MasterOf(h.tag) == p.master {
+			return h.tag
 		}
-		_, _ = batch.Exec(ctx) // a full server refuses only the second
-		*found, _ = last.Int64()
-		if err := last.Err(); err != nil && !concernsOneCommand(err) && !redis.HasErrorPrefix(err, "ASK") && !redis.HasErrorPrefix(err, "MOVED") {
+	}
+	h.tag, h.searched = "", now
+	return ""
+}
+
+func (p *pipe) forgetHome() {
+	p.homeLog.mu.Lock()
+	defer p.homeLog.mu.Unlock()
+	p.homeLog.tag, p.homeLog.searched = "", 0
+}
+
+// leaveHome follows a redirection of a log. A log never follows its slot to another master's round trips.
+func (p *pipe) leaveHome(ctx context.Context, tag string, redirection error) {
+	if _, moved := redis.IsMovedError(redirection); moved {
+		p.reload(ctx)
+	}
+	h, stillHere := &p.homeLog, p.MasterOf(tag) == p.master
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.avoided == nil {
+		h.avoided = map[string]clock.Time{}
+	}
+	if h.tag = ""; stillHere {
+		h.avoided[tag] = clock.Now().Add(avoidFor)
+	}
+}
+
+// reload reads the slot map again. ReloadState would not wait, and one of its attempts that asks a hung node
+// holds up the next for 5 s.
+func (t *transport) reload(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, t.cfg.Timeout)
+	defer cancel()
+	_ = t.cluster.ForEachMaster(ctx, func(context.Context, *redis.Client) error { return nil })
+}
+
+// Remap has a Cluster's slot map read again, in the background. go-redis keeps it for a minute after a master has died.
+func (s *Store) Remap() {
+	if s.Clustered() {
+		s.spawn(func() { s.reload(context.Background()) })
+	}
+}
+
+// PlaceOf finds a log. On a Cluster it may have to read the slot map first.
+func (s *Store) PlaceOf(ctx context.Context, tag string) (Place, error) {
+	if s.Clustered() && !s.mapped.Load() {
+		t := newTrip()
+		s.single.sendApart(t, func(ctx context.Context, _ *trip) error {
+			_, err := s.cluster.MasterForKey(ctx, tag)
+			s.mapped.CompareAndSwap(false, err == nil)
 			return err
+		})
+		if err := t.wait(ctx); err != nil {
+			return Place{Tag: tag, Home: true}, err
 		}
-		return nil
-	})
-	if err != nil {
-		return 0, err
 	}
-	return clock.Time(*found), nil
+	p := s.pipeTo(tag)
+	p.forgetHome() // it may have been given an earlier slot
+	return Place{Tag: tag, Addr: p.master, Home: p.home() == tag || p.master == ""}, nil
 }
 
-// Echo publishes to this instance's inbox through one master, when Beat cannot.
-func (s *Store) Echo(ctx context.Context, m Master, echo []byte) error {
-	return s.ask(ctx, m, func(ctx context.Context, node *redis.Client) error {
-		return node.Publish(ctx, s.Inbox(s.cfg.Self), echo).Err()
-	})
+// HomeOf is the log of a key's master. Its Tag is "" if that has none.
+func (s *Store) HomeOf(key string) Place {
+	p := s.pipeTo(key)
+	if p.master == "" {
+		return Place{Tag: FirstLog, Home: true}
+	}
+	return Place{Tag: p.home(), Addr: p.master, Home: true}
 }
 
-// Subscribe subscribes on this master, wherever the channels' slots are.
-func (m Master) Subscribe(ctx context.Context, channels ...string) *redis.PubSub {
-	return m.client.Subscribe(ctx, channels...)
+// Homes lists the masters' logs. It may miss a master that has only a few slots, which its first round trip finds.
+func (s *Store) Homes() (homes []Place) {
+	for i := 0; i < someTags && (i == 0 || s.mapped.Load()); i++ {
+		tag := strconv.Itoa(i)
+		if addr := s.MasterOf(tag); !slices.ContainsFunc(homes, func(home Place) bool { return home.Addr == addr }) {
+			homes = append(homes, s.HomeOf(tag))
+		}
+	}
+	return slices.DeleteFunc(homes, func(home Place) bool { return home.Tag == "" })
+}
+
+// SubscribeAt subscribes on the master of a log, wherever the channels' slots are.
+func (s *Store) SubscribeAt(ctx context.Context, tag string, channels ...string) *redis.PubSub {
+	if node, err := s.cluster.MasterForKey(ctx, tag); err == nil {
+		return node.Subscribe(ctx, channels...)
+	}
+	return s.cluster.Subscribe(ctx, channels...)
 }

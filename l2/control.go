@@ -8,14 +8,12 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/tiercache/tiercache/internal/clock"
+	"github.com/tiercache/tiercache/invalidation"
 )
 
 // MaxTagRecords is how many tag deletions every instance mirrors. Tagged entries older than that miss,
 // unless their cache has asked for a RetentionTarget.
 const MaxTagRecords = 100_000
-
-const recordsPerPage = 2000
 
 // Target names what a control record voids.
 type Target string
@@ -77,87 +75,20 @@ func (s *Store) TagsDeleted(ctx context.Context, tags []string) (last, forgotten
 	return c.reply().int(0), c.reply().int(1), nil
 }
 
-// Void records that the targets' entries are void. It returns the new stamp, and the counter before.
+// Void records that the targets' entries are void, and publishes the message. It returns the new stamp, and the counter before.
 func (s *Store) Void(ctx context.Context, known Stamp, message []byte, targets []Target) (now Stamp, before int64, err error) {
-	args := []any{known.Epoch, known.Counter, MaxTagRecords}
+	args := []any{s.channel, message, known.Epoch, known.Counter, MaxTagRecords}
 	for _, target := range targets {
 		args = append(args, string(target))
 	}
-	c := s.publishing(recordScript, []string{s.ControlKey()}, message, args...)
+	c := recordScript.call([]string{s.ControlKey()}, args...)
+	c.write = &invalidation.Write{Action: invalidation.Voided}
 	if err := s.do(ctx, c); err != nil {
 		return Stamp{}, 0, err
 	}
 	r := c.reply()
-	if r.int(1) == 0 {
+	if r.int(0) == 0 {
 		return Stamp{}, 0, ErrBehind
 	}
-	return Stamp{Epoch: r.int(1), Counter: r.int(3)}, r.int(2), nil
-}
-
-// Pulse is what an instance sends with a heartbeat.
-type Pulse struct {
-	Known    Stamp  // the newest that it has heard of
-	Synced   int64  // the counter up to which it has every record
-	Echo     []byte // published to its inbox
-	NewEpoch []byte // published to all, if this beat begins an epoch
-	Thorough bool   // check every write that it knows of, not only the last
-	GiveUp   bool   // if something is lost, begin a new epoch in place of reporting it
-}
-
-// Control is the control record, as far as it is news.
-type Control struct {
-	Stamp   Stamp
-	Records []Voided // tags are oldest first
-	Loss    *Loss    // if set, the rest is empty
-}
-
-// Voided says that a target's entries with an older counter are void.
-type Voided struct {
-	Target  Target
-	Counter int64
-}
-
-// Beat proves that Redis takes writes, learns its clock, and fetches the records that are missing.
-// If Redis has lost writes that this instance knows of, it reports that.
-func (s *Store) Beat(ctx context.Context, p Pulse) (Control, error) {
-	var control Control
-	for {
-		c := s.beat(p)
-		sent := clock.Now()
-		c.once = p.Known.Epoch == 0 // go-redis would retry a replica's refusal until it looked like a timeout
-		if err := s.express(ctx, c); err != nil {
-			return Control{}, err
-		}
-		r := c.reply()
-		s.Clock.observe(Time(r.int(0)), sent, clock.Now())
-		if r.int(1) == 0 {
-			return Control{Loss: parseLoss(r[2:])}, nil
-		}
-		if r.int(1) != control.Stamp.Epoch {
-			control.Records = nil
-		}
-		control.Stamp = Stamp{Epoch: r.int(1), Counter: r.int(2)}
-		for others, i := r.list(3), 0; i < len(others); i += 2 {
-			if name := others.text(i); name != "epoch" && name != "counter" {
-				control.Records = append(control.Records, Voided{Target(name), -others.int(i + 1)})
-			}
-		}
-		tags := r.list(4)
-		for i := 0; i < len(tags); i += 2 {
-			control.Records = append(control.Records, Voided{Target(tags.text(i)), tags.int(i + 1)})
-		}
-		if len(tags) < 2*recordsPerPage {
-			return control, nil
-		}
-		p = Pulse{Known: control.Stamp, Synced: tags.int(len(tags) - 1), NewEpoch: p.NewEpoch}
-	}
-}
-
-func (s *Store) beat(p Pulse) *call {
-	keys := []string{s.ControlKey()}
-	args := []any{s.Inbox(s.cfg.Self), p.Echo, s.channel, p.NewEpoch, p.Known.Epoch, p.Known.Counter, p.Synced, recordsPerPage, !p.GiveUp}
-	if s.history != nil {
-		keys, args = append(keys, s.history.key), s.history.appendMarks(args, p.Thorough)
-	}
-	return beatScript.call(keys, args...)
+	return Stamp{Epoch: r.int(0), Counter: r.int(2)}, r.int(1), nil
 }

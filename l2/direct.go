@@ -13,12 +13,30 @@ import (
 // promptly is how late a caller may learn that its context was cancelled.
 const promptly = 100 * time.Millisecond
 
-// ownClient returns a copy of the client that shares its pool and hooks. The copy honours a context's
-// deadline, and frees the connection of an abandoned round trip soon.
-func ownClient(c *redis.Client, timeout time.Duration) *redis.Client {
-	own := c.WithTimeout(timeout + time.Second)
-	own.Options().ContextTimeoutEnabled = true
-	return own
+// server is the ways to reach one Redis server: copies of its client that share the pool and hooks. They honour
+// a context's deadline, and free the connection of an abandoned round trip soon.
+type server struct {
+	original     redis.UniversalClient
+	usual, large redis.UniversalClient
+}
+
+func (t *transport) serverOf(c *redis.Client) *server {
+	own := func(timeout time.Duration) *redis.Client {
+		own := c.WithTimeout(timeout + time.Second)
+		own.Options().ContextTimeoutEnabled = true
+		if t.cluster != nil { // whose nodes leave retries to the client that is being passed over
+			own.Options().MaxRetries = max(own.Options().MaxRetries, 1)
+		}
+		return own
+	}
+	return &server{c, own(t.cfg.Timeout), own(t.Timeout(maxEntry))}
+}
+
+func (p *pipe) clientFor(t *trip) redis.UniversalClient {
+	if t.large > 0 {
+		return p.server.Load().large
+	}
+	return p.server.Load().usual
 }
 
 // takeIdle lets a lone caller do its own I/O, which saves two switches of goroutine. go-redis ends a
@@ -55,11 +73,11 @@ func (p *pipe) sendHere(caller context.Context, t *trip) {
 	defer cancel()
 	switch err := p.exchange(ctx, t); {
 	case err == nil || time.Now().Before(deadline):
-		t.err = p.note(t, err)
+		t.err = p.note(err)
 	case hurried:
 		tasks.Sleep(caller, promptly) // its timer is due, if it has one
 		t.err = cmp.Or(caller.Err(), context.DeadlineExceeded)
 	default:
-		t.err = p.note(t, timeoutError(p.cfg.Timeout))
+		t.err = p.note(timeoutError(p.cfg.Timeout))
 	}
 }

@@ -6,7 +6,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/redis/go-redis/v9"
 	"golang.org/x/sync/semaphore"
 
 	"github.com/tiercache/tiercache/internal/tasks"
@@ -24,7 +23,6 @@ const (
 
 // largeTransfers are the round trips that carry one large value each.
 type largeTransfers struct {
-	client    redis.UniversalClient // whose socket timeouts allow for them
 	turns     *semaphore.Weighted
 	count     atomic.Int32
 	elsewhere atomic.Bool // other instances make them too

@@ -3,9 +3,11 @@ package l2
 import (
 	"slices"
 	"time"
+
+	"github.com/tiercache/tiercache/invalidation"
 )
 
-// deletion is the keys of one cache that one script deletes, and one message names. It grows for as
+// deletion is the keys of one cache that one script deletes. It grows for as
 // long as its trip is queued.
 type deletion struct {
 	cache string
@@ -42,5 +44,7 @@ func (s *Store) deletingAll(d *deletion) *call {
 	for i, text := range d.texts {
 		keys[i] = s.Key(d.cache, text)
 	}
-	return s.deleting(keys, s.notice(d.cache, d.texts...), d.lag)
+	c := invalidateScript.call(keys, d.lag.Microseconds(), "", "", "", 0, 0)
+	c.write = &invalidation.Write{Action: invalidation.Changed, Cache: d.cache, Texts: d.texts, Lag: d.lag}
+	return c
 }

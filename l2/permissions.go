@@ -30,15 +30,18 @@ var sortedSet = []string{"zadd KEY 0 0", "zrem KEY 0", "zscore KEY 0", "zrangeby
 
 // Needs are those of every instance, whatever its caches.
 func (s *Store) Needs() Needs {
-	n := s.entryNeeds(s.internalKey("nothing")). // the key of the write that ends a replay
-							scripted(s.ControlKey(), sortedSet...).on(s.ControlKey(), "zcount KEY 0 0").
-							scripted(s.internalKey("roster"), sortedSet...).on(s.internalKey("roster"), "exists KEY", "pexpire KEY 0", "pttl KEY").
-							scripted(s.internalKey("caches"), "hget KEY 0", "hset KEY 0 0", "pexpire KEY 0").
-							on(s.Channel(), "subscribe KEY", "publish KEY 0").on(s.Inbox(0), "subscribe KEY", "publish KEY 0").on("", "time")
+	n := s.entryNeeds(s.internalKey("history")).on(s.internalKey("history"), "exists KEY").
+		scripted(s.ControlKey(), sortedSet...).on(s.ControlKey(), "zcount KEY 0 0").
+		scripted(s.logKey(FirstLog), "xadd KEY 0 0 0", "xrange KEY 0 0", "xrevrange KEY 0 0", "del KEY").
+		scripted(s.internalKey("term:{0}"), "get KEY", "set KEY 0", "del KEY", "pexpire KEY 0").
+		scripted(s.membersKey(), "hget KEY 0", "hmget KEY 0", "hgetall KEY", "hset KEY 0 0", "hdel KEY 0", "del KEY", "pexpire KEY 0").
+		scripted(s.internalKey("roster"), sortedSet...).on(s.internalKey("roster"), "exists KEY", "pexpire KEY 0", "pttl KEY").
+		scripted(s.internalKey("caches"), "hget KEY 0", "hset KEY 0 0", "pexpire KEY 0").
+		on(s.Channel(), "subscribe KEY", "publish KEY 0").on(s.Inbox(0), "subscribe KEY", "publish KEY 0").on("", "time")
 	if s.Clustered() {
-		return n.on(s.internalKey("watermark:{0}:0"), "get KEY", "set KEY 0").on("", "asking")
+		return n.on("", "asking")
 	}
-	return n.scripted(s.internalKey("history"), "hget KEY 0", "hmget KEY 0", "hset KEY 0 0", "hincrby KEY 0 0")
+	return n
 }
 
 // NeedsOf are the further ones of a cache.
@@ -85,13 +88,10 @@ func (n Needs) RefusedBy(ctx context.Context, server *redis.Client) (Needs, erro
 // CheckNeeds returns an error that matches ErrRefused if Redis says that it would refuse any of the
 // commands. One that cannot tell is given the benefit of the doubt.
 func (s *Store) CheckNeeds(ctx context.Context, n Needs) error {
-	if !s.Reaches(s.ControlKey()) {
-		return nil
-	}
 	var places []any
-	t := newTrip()
-	s.pipeTo(s.ControlKey()).sendApart(t, func(ctx context.Context, _ *trip) error {
-		places, _ = s.client.Eval(ctx, permissionsScript.source, []string{s.ControlKey()}, n.args()...).Slice()
+	t, p := newTrip(), s.pipeTo(s.ControlKey())
+	p.sendApart(t, func(ctx context.Context, _ *trip) error {
+		places, _ = p.clientFor(t).Eval(ctx, permissionsScript.source, []string{s.ControlKey()}, n.args()...).Slice()
 		return nil
 	})
 	if t.wait(ctx) != nil || len(places) == 0 {

@@ -25,7 +25,10 @@ var errBacklog = errors.New("too many commands are waiting for Redis")
 type pipe struct {
 	*transport
 	master   string
-	trust    atomic.Int32
+	server   atomic.Pointer[server] // nil until a key has led here
+	away     atomic.Bool            // its breaker is open
+	loaded   sync.Map               // the scripts that it has been sent
+	homeLog  homeLog
 	answered atomic.Int64 // the clock.Time of the last round trip that succeeded
 
 	mu      sync.Mutex
@@ -35,7 +38,7 @@ type pipe struct {
 }
 
 func (p *pipe) down() bool {
-	return p.closed.Load() || p.suspended.Load() || Trust(p.trust.Load()) == Suspended
+	return p.closed.Load() || p.suspended.Load() || p.away.Load()
 }
 
 // read adds a key to the next round trip.
@@ -96,7 +99,7 @@ func (p *pipe) run() {
 			runtime.Gosched()
 		}
 		var t *trip
-		switch t, crowded = p.next(wake, crowded); {
+		switch t, crowded = p.take(wake, crowded); {
 		case t == nil:
 			if _, open := <-wake; !open {
 				return
@@ -109,8 +112,8 @@ func (p *pipe) run() {
 	}
 }
 
-// next takes the oldest trip, or parks the runner. It also tells whether there are many callers.
-func (p *pipe) next(wake chan struct{}, wasCrowded bool) (t *trip, crowded bool) {
+// take takes the oldest trip, or parks the runner. It also tells whether there are many callers.
+func (p *pipe) take(wake chan struct{}, wasCrowded bool) (t *trip, crowded bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if len(p.queue) > 0 {
@@ -144,6 +147,16 @@ func (p *pipe) dismissParked() {
 	p.parked = nil
 }
 
+// express runs calls in a round trip of their own, past the queue and the breaker.
+func (p *pipe) express(ctx context.Context, calls ...*call) error {
+	t := p.newCheck(calls...)
+	for _, c := range calls {
+		c.trip = t
+	}
+	p.sendApart(t, p.exchange)
+	return await(ctx, calls)
+}
+
 // sendApart makes a round trip on a goroutine of its own.
 func (p *pipe) sendApart(t *trip, exchange func(context.Context, *trip) error) {
 	if !p.spawn(func() { p.send(t, exchange, func() {}) }) {
@@ -163,7 +176,7 @@ func (p *pipe) send(t *trip, exchange func(context.Context, *trip) error, late f
 		if decided.CompareAndSwap(false, true) {
 			cancel() // ends the client's retries, though not a read under way
 			late()
-			t.finish(p.note(t, timeoutError(limit)))
+			t.finish(p.note(timeoutError(limit)))
 		}
 	})
 	err := exchange(ctx, t)
@@ -171,12 +184,12 @@ func (p *pipe) send(t *trip, exchange func(context.Context, *trip) error, late f
 		<-t.done
 		return false
 	}
-	t.finish(p.note(t, err))
+	t.finish(p.note(err))
 	return true
 }
 
 // note tells the Store's owner how a round trip went, before its callers hear.
-func (p *pipe) note(t *trip, err error) error {
+func (p *pipe) note(err error) error {
 	if err != nil {
 		if p.cfg.Failed != nil {
 			p.cfg.Failed(p.master)
@@ -184,10 +197,5 @@ func (p *pipe) note(t *trip, err error) error {
 		return err
 	}
 	p.answered.Store(int64(clock.Now()))
-	for _, c := range t.calls {
-		if c.message != nil && c.Err() == nil {
-			p.published(c)
-		}
-	}
 	return nil
 }

@@ -47,7 +47,11 @@ func (s *Store) Put(ctx, caller context.Context, change Change, r *Record) PutRe
 	if err := s.do(ctx, c); err != nil {
 		return PutResult{Err: err, Until: sent.withdraw()}
 	}
-	return PutResult{Outcome: PutOutcome(c.reply().int(1)), At: s.reported(c.reply().int(2))}
+	outcome := PutOutcome(c.reply().int(0))
+	if outcome != Stored { // it was logged before that was known, and its replay would delete the old value
+		s.enqueue([]*call{mending(c.key, c.mark)})
+	}
+	return PutResult{Outcome: outcome, At: s.reported(c.reply().int(1))}
 }
 
 // deadline is set by the one who sends a command, unless its caller has given up first.

@@ -20,7 +20,7 @@ func (s *Store) roster(op string, args ...any) *call {
 // Enrol takes or renews this instance's membership in the roster, and reports whether it still had one.
 func (s *Store) Enrol(ctx context.Context) (kept bool, err error) {
 	c := s.roster("renew")
-	if err := s.express(ctx, c); err != nil {
+	if err := s.pipeTo(c.key).express(ctx, c); err != nil {
 		return false, err
 	}
 	return c.reply().int(0) == 0, nil

@@ -1,43 +1,49 @@
 package l2
 
 import (
+	"context"
 	"embed"
 	"strconv"
 	"strings"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/tiercache/tiercache/invalidation"
 )
 
 //go:embed lua/*.lua
 var luaFiles embed.FS
 
 var (
-	acquireScript    = assemble("acquire", "layout", "acquire_cold", "entry")
-	renewScript      = assemble("renew", "layout", "entry")
-	releaseScript    = assemble("release", "layout", "release_quiet", "entry")
-	invalidateScript = assemble("invalidate", "layout", "publish")
-	putScript        = assemble("put", "layout", "entry", "publish")
-	registerScript   = assemble("register")
-	deletedScript    = assemble("deleted", "retired")
-	lockScript       = assemble("lock", "layout", "entry", "publish")
-	recordScript     = assemble("record", "control", "retired", "publish")
-	beatScript       = assemble("beat", "control")
-	mendScript       = assemble("mend", "control")
-	sizeScript       = assemble("size", "layout")
+	acquireScript    = assemble("common", "layout", "acquire_cold", "entry", "acquire")
+	renewScript      = assemble("common", "layout", "entry", "renew")
+	releaseScript    = assemble("common", "layout", "release_quiet", "entry", "release")
+	invalidateScript = assemble("invalidate_plain", "common", "layout", "invalidate")
+	putScript        = assemble("common", "layout", "entry", "put")
+	lockScript       = assemble("common", "layout", "entry", "lock")
+	sizeScript       = assemble("common", "layout", "size")
+	registerScript   = assemble("common", "register")
+	deletedScript    = assemble("common", "retired", "deleted")
+	recordScript     = assemble("common", "control", "retired", "record")
+	beatScript       = assemble("common", "control", "beat")
+	restoreScript    = assemble("common", "control", "restore")
+	logScript        = assemble("common", "log")
+	membersScript    = assemble("common", "members")
+	historyScript    = assemble("common", "history")
+	rosterScript     = assemble("common", "roster")
 	tellScript       = assemble("tell")
-	rosterScript     = assemble("roster")
-	probeScript      = assemble("probe", "bitmap")
-	buildScript      = assemble("build", "bitmap")
+	probeScript      = assemble("common", "bitmap", "probe")
+	buildScript      = assemble("common", "bitmap", "build")
 )
 
 type script struct{ source, sha string }
 
-// assemble puts a script after the parts that it uses. Its first line names it, for SLOWLOG. Merely
+// assemble puts the last file after the parts that it uses. Its first line names it, for SLOWLOG. Merely
 // defining entry.lua's functions costs Redis as much as a usual call, so short cuts come before it.
-func assemble(name string, parts ...string) *script {
+func assemble(files ...string) *script {
 	var source strings.Builder
-	source.WriteString("-- " + name + ": tiercache\n")
-	for _, file := range append(append([]string{"common"}, parts...), name) {
+	source.WriteString("-- " + files[len(files)-1] + ": tiercache\n")
+	for _, file := range files {
 		source.WriteString(strings.Replace(luaFile(file), "-- include entry.lua\n", luaFile("entry"), 1))
 	}
 	return newScript(source.String())
@@ -61,15 +67,21 @@ type call struct {
 	script   *script // nil for a plain command
 	args     []any
 	key      string       // whose master it goes to
-	message  []byte       // that it publishes as a write
-	trailer  []int64      // the numbers that the script appends to that, after the count
-	compose  func() *call // makes the above when it is sent, if they were not known before
+	compose  func() *call // makes the above and write when it is sent, if they were not known before
 	deletion *deletion    // the keys that it is composed of, if it is shared
 	trip     *trip
 	failure  error // of the call or its trip, once it has been awaited
 	size     int   // bytes of user data in args
-	once     bool  // must never run twice
-	verified bool  // returns an entry, so Redis must not have gone back in time
+
+	once     bool // must never run twice
+	verified bool // reads entries, so its trip ends by looking for the log's marks
+	pinned   bool // is about a log, so it follows no redirection
+	asking   bool // follows an ASK
+	ran      bool // only its write is left to log
+
+	write *invalidation.Write // to be logged
+	place int                 // of that, among the trip's entries
+	mark  invalidation.Mark   // of that, once logged
 }
 
 func command(name, key string, args ...any) *call {
@@ -83,6 +95,19 @@ func (s *script) call(keys []string, args ...any) *call {
 		all = append(all, key)
 	}
 	return &call{script: s, key: keys[0], args: append(all, args...)}
+}
+
+func (c *call) command(ctx context.Context, withSource bool) *redis.Cmd {
+	if c.script == nil {
+		return redis.NewCmd(ctx, c.args...)
+	}
+	args := c.args
+	if withSource {
+		args = append([]any{"eval", c.script.source}, args[2:]...)
+	}
+	cmd := redis.NewCmd(ctx, args...)
+	cmd.SetFirstKeyPos(3)
+	return cmd
 }
 
 // NoRetry keeps go-redis from sending the command again when its reply is lost.
@@ -106,6 +131,17 @@ func (r reply) int(i int) int64 {
 	}
 	n, _ := r[i].(int64)
 	return n
+}
+
+// number reads digits.
+func (r reply) number(i int) int64 {
+	n, _ := strconv.ParseInt(r.text(i), 10, 64)
+	return n
+}
+
+// mark reads a number and the token after it.
+func (r reply) mark(i int) invalidation.Mark {
+	return invalidation.Mark{Number: r.number(i), Token: invalidation.TokenOf(r.text(i + 1))}
 }
 
 func (r reply) text(i int) string { return element[string](r, i) }

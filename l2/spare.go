@@ -1,6 +1,8 @@
 package l2
 
 import (
+	"encoding/binary"
+
 	"github.com/tiercache/tiercache/internal/clock"
 	"github.com/tiercache/tiercache/invalidation"
 )
@@ -12,28 +14,18 @@ type Spare struct {
 	Checksum uint32     // of the record that the write itself stored, if any
 }
 
-// numbers is a Spare as messages carry it, after the writer's count.
-func (s *Store) numbers(spare Spare) []int64 {
-	if spare.Since == 0 {
-		return nil
-	}
-	return []int64{int64(s.Clock.latest(spare.Since)), int64(spare.Checksum)}
+// SpareOf reads the Spare of a logged write.
+func (s *Store) SpareOf(w *invalidation.Write) Spare {
+	return Spare{Since: s.reported(w.Since), Checksum: w.Checksum}
 }
 
-// SpareOf reads the Spare of a message about keys.
-func (s *Store) SpareOf(m *invalidation.Message) Spare {
-	if m.Number(1) == 0 {
-		return Spare{}
+// Spares reports whether a write would leave an entry's record, as storedSince in lua/entry.lua does.
+func (s *Store) Spares(spare Spare, e Entry) bool {
+	if spare.Since == 0 || len(e.record) < headSize {
+		return false
 	}
-	return Spare{Since: s.Clock.Local(Time(m.Number(1))), Checksum: uint32(m.Number(2))}
-}
-
-// trailer is numbers as a script appends them to its message.
-func trailer(numbers []int64) (text string) {
-	for _, n := range numbers {
-		text += digits(n)
-	}
-	return text
+	stored := Time(binary.BigEndian.Uint64([]byte(e.record[11:19]))>>16) * 1000
+	return e.Checksum() == spare.Checksum || stored > s.Clock.latest(spare.Since)
 }
 
 // reported converts a script's time, if it gave one. As a Spare's Since it is that very time again in Redis,

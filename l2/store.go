@@ -5,14 +5,13 @@ package l2
 import (
 	"errors"
 	"fmt"
-	"sync/atomic"
+	"strconv"
 	"time"
 
 	"github.com/redis/go-redis/v9"
 	"golang.org/x/sync/semaphore"
 
 	"github.com/tiercache/tiercache/internal/chance"
-	"github.com/tiercache/tiercache/invalidation"
 )
 
 // Config sets up a Store.
@@ -25,8 +24,9 @@ type Config struct {
 	// Failed is told of each round trip that suggests a server is away, with its address as MasterOf
 	// gives it. It must not block.
 	Failed func(master string)
-	// Published is told of each write that Redis has confirmed, as others will hear it.
-	Published func(*invalidation.Message)
+	// Logs returns those that are on a master, beginning with the one that has the tag home. It must not
+	// block. It may be nil for a Store that only reads.
+	Logs func(master, home string) []Log
 }
 
 // Store is one instance's access to the keys under a prefix.
@@ -34,23 +34,20 @@ type Store struct {
 	Clock Clock
 
 	*transport
-	channel  string
-	sample   *sample
-	reloaded atomic.Int64 // the clock.Time at which the cluster's slot map last was
 }
 
 // New checks that the client is of a kind that can keep the cache's promises. It does no I/O.
 func New(cfg Config) (*Store, error) {
-	s, db := &Store{transport: &transport{cfg: cfg, client: cfg.Redis}, sample: new(sample)}, 0
+	s, db := &Store{transport: &transport{cfg: cfg}}, 0
 	s.single = &pipe{transport: s.transport}
-	s.large.client, s.large.turns, s.large.underWay = cfg.Redis, semaphore.NewWeighted(largeAtOnce), map[*trip]struct{}{}
+	s.large.turns, s.large.underWay = semaphore.NewWeighted(largeAtOnce), map[*trip]struct{}{}
 	switch c := cfg.Redis.(type) {
 	case *redis.Client:
 		if c == nil {
 			return nil, errors.New("the Redis client is a nil *redis.Client")
 		}
-		s.client, s.large.client, db = ownClient(c, cfg.Timeout), ownClient(c, s.Timeout(maxEntry)), c.Options().DB
-		s.history = newHistory(s.internalKey("history"), cfg.Self)
+		s.single.server.Store(s.serverOf(c))
+		db = c.Options().DB
 	case *redis.ClusterClient:
 		if c == nil {
 			return nil, errors.New("the Redis client is a nil *redis.ClusterClient")
@@ -62,6 +59,7 @@ func New(cfg Config) (*Store, error) {
 			return nil, errors.New("a ClusterClient with its own ClusterSlots is not on a Redis Cluster, and loses invalidations: for Sentinel use NewFailoverClient, not NewFailoverClusterClient")
 		}
 		s.cluster = c
+		s.single.server.Store(&server{c, c, c})
 	case *redis.Ring:
 		return nil, errors.New("a redis.Ring loses invalidations between its shards: use Redis Cluster to scale out")
 	default:
@@ -76,7 +74,7 @@ func New(cfg Config) (*Store, error) {
 func (s *Store) Key(cache, text string) string { return s.cfg.Prefix + ":" + cache + ":" + text }
 
 // internalKey cannot be an entry's key, since no cache name holds a '#'.
-func (s *Store) internalKey(name string) string { return s.cfg.Prefix + ":#" + name }
+func (t *transport) internalKey(name string) string { return t.cfg.Prefix + ":#" + name }
 
 // Channel is where writes are published.
 func (s *Store) Channel() string { return s.channel }
@@ -84,7 +82,7 @@ func (s *Store) Channel() string { return s.channel }
 // Inbox is the channel that only the given instance hears.
 func (s *Store) Inbox(instance uint64) string { return s.channel + ":" + hex(instance) }
 
-// Clustered reports whether the store is a Redis Cluster, which has no history to check.
+// Clustered reports whether the store is a Redis Cluster.
 func (s *Store) Clustered() bool { return s.cluster != nil }
 
 // Token identifies one attempt to take a lease or lock.
@@ -95,6 +93,9 @@ func NewToken() Token { return Token(hex(chance.Draw.Uint64() | 1)) }
 
 func hex(n uint64) string { return fmt.Sprintf("%016x", n) }
 
-func digits(n int64) string { return fmt.Sprintf("%016d", n) }
+func digits(n int64) string {
+	text := strconv.FormatInt(n, 10)
+	return "0000000000000000"[min(len(text), 16):] + text
+}
 
 func micros(n int64) time.Duration { return time.Duration(n) * time.Microsecond }

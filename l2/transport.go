@@ -19,10 +19,10 @@ var ErrDown = errors.New("the circuit breaker is open")
 // transport gives each master a pipe of its own, so that one that hangs holds up no other's keys.
 type transport struct {
 	cfg       Config
-	client    redis.UniversalClient
+	channel   string
 	cluster   *redis.ClusterClient
-	history   *history    // nil on a cluster, where no script can reach two keys
-	mapped    atomic.Bool // the cluster has a slot map, so finding a master does no I/O
+	members   atomic.Int64 // as last counted
+	mapped    atomic.Bool  // the cluster has a slot map, so finding a master does no I/O
 	suspended atomic.Bool
 	large     largeTransfers
 
@@ -34,19 +34,33 @@ type transport struct {
 	runners sync.WaitGroup
 }
 
-// pipeTo returns the pipe to a key's master. A cluster's slot map must have been loaded.
-func (t *transport) pipeTo(key string) *pipe { return t.pipeAt(t.MasterOf(key)) }
+// pipeTo returns the pipe to a key's master. Until a Cluster's slot map has been read, that is the client's own routing.
+func (t *transport) pipeTo(key string) *pipe {
+	node := t.nodeOf(key)
+	if node == nil {
+		return t.single
+	}
+	p := t.pipeAt(node.Options().Addr)
+	if s := p.server.Load(); s == nil || s.original != node { // go-redis replaces the client of a node that had left
+		p.server.Store(t.serverOf(node))
+	}
+	return p
+}
+
+func (t *transport) nodeOf(key string) *redis.Client {
+	if !t.mapped.Load() {
+		return nil
+	}
+	node, _ := t.cluster.MasterForKey(context.Background(), key) // nil if no master has the slot
+	return node
+}
 
 // MasterOf is the address of a key's master in a cluster, and otherwise "".
 func (t *transport) MasterOf(key string) string {
-	if t.cluster == nil || !t.mapped.Load() {
-		return ""
+	if node := t.nodeOf(key); node != nil {
+		return node.Options().Addr
 	}
-	node, err := t.cluster.MasterForKey(context.Background(), key)
-	if err != nil {
-		return ""
-	}
-	return node.Options().Addr
+	return ""
 }
 
 func (t *transport) pipeAt(master string) *pipe {
@@ -55,9 +69,7 @@ func (t *transport) pipeAt(master string) *pipe {
 	}
 	p, known := t.masters.Load(master)
 	if !known {
-		fresh := &pipe{transport: t, master: master}
-		fresh.trust.Store(int32(Distrusted)) // it may have taken over from one that had more
-		p, _ = t.masters.LoadOrStore(master, fresh)
+		p, _ = t.masters.LoadOrStore(master, &pipe{transport: t, master: master})
 	}
 	return p.(*pipe)
 }
@@ -86,14 +98,6 @@ func (t *transport) enqueue(calls []*call) {
 	for p, calls := range byPipe {
 		p.add(calls)
 	}
-}
-
-// express runs a call in a round trip of its own, past the queue and the breaker.
-func (t *transport) express(ctx context.Context, c *call) error {
-	p := t.pipeTo(c.key)
-	c.trip = t.newCheck(c)
-	p.sendApart(c.trip, p.exchange)
-	return await(ctx, []*call{c})
 }
 
 func await(ctx context.Context, calls []*call) (first error) {
@@ -145,20 +149,10 @@ func (t *transport) Close(ctx context.Context) {
 	_ = tasks.Await(ctx, done)
 }
 
-// Trust is how far a master is relied on.
-type Trust int32
+// SetDown opens or closes the circuit breaker of the master at an address, as MasterOf gives it.
+func (t *transport) SetDown(master string, down bool) { t.pipeAt(master).away.Store(down) }
 
-// The degrees of trust.
-const (
-	Trusted    Trust = iota
-	Distrusted       // it takes writes, but what is read from it comes with ErrBehind
-	Suspended        // calls fail at once with ErrDown
-)
-
-// SetTrust applies to the master at an address, as MasterOf gives it.
-func (t *transport) SetTrust(master string, trust Trust) { t.pipeAt(master).trust.Store(int32(trust)) }
-
-// Suspend opens or closes the circuit breaker for every master. While it is open, everything but Beat
+// Suspend opens or closes the circuit breaker for every master. While it is open, everything but a Check
 // fails at once with ErrDown.
 func (t *transport) Suspend(down bool) { t.suspended.Store(down) }
 

@@ -25,16 +25,15 @@ type Result struct {
 	SparedAt clock.Time    // InvalidateEach: when Change.Spare had the record left, or 0
 }
 
-func (s *Store) notice(cache string, texts ...string) []byte {
-	return (&invalidation.Message{Kind: invalidation.Keys, Origin: s.cfg.Self, Cache: cache, Items: texts}).Encode()
-}
-
-// writing builds a call to a script that has the change's lag, token and spare as ARGV[5..7].
+// writing builds a call to a script that has the change's lag, token and spare as ARGV[1..3].
 func (s *Store) writing(sc *script, change Change, args ...any) *call {
-	spare := s.numbers(change.Spare)
-	c := s.publishing(sc, []string{s.Key(change.Cache, change.Text)}, s.notice(change.Cache, change.Text),
-		append([]any{change.Lag.Microseconds(), string(change.Lock.Token), trailer(spare)}, args...)...)
-	c.trailer = spare
+	w, spare := &invalidation.Write{Action: invalidation.Changed, Cache: change.Cache, Texts: []string{change.Text}, Lag: change.Lag}, ""
+	if change.Spare.Since != 0 {
+		w.Since, w.Checksum = int64(s.Clock.latest(change.Spare.Since)), change.Spare.Checksum
+		spare = digits(w.Since) + digits(int64(w.Checksum))
+	}
+	c := sc.call([]string{s.Key(change.Cache, change.Text)}, append([]any{change.Lag.Microseconds(), string(change.Lock.Token), spare}, args...)...)
+	c.write = w
 	return c
 }
 
@@ -42,13 +41,8 @@ func (s *Store) invalidation(change Change) *call {
 	return s.writing(invalidateScript, change, "", 0, change.Lock.since)
 }
 
-// deleting builds a call that deletes keys, and publishes one message for all.
-func (s *Store) deleting(keys []string, message []byte, lag time.Duration) *call {
-	return s.publishing(invalidateScript, keys, message, lag.Microseconds(), "", "", "", 0, 0)
-}
-
 // InvalidateEach removes each key's record and lease, and releases the change's lock. It leaves other
-// writers' locks. Outside a cluster, the plain deletes of a cache share a script and a message with
+// writers' locks. Outside a cluster, the plain deletes of a cache share a script with
 // those of concurrent callers.
 func (s *Store) InvalidateEach(ctx context.Context, changes []Change) []Result {
 	calls := make([]*call, len(changes))
@@ -62,7 +56,7 @@ func (s *Store) InvalidateEach(ctx context.Context, changes []Change) []Result {
 	results := make([]Result, len(changes))
 	for i, c := range calls {
 		if results[i].Err = c.trip.wait(ctx); results[i].Err == nil {
-			results[i] = Result{Err: c.Err(), Held: c.reply().int(1) == 1, SparedAt: s.reported(c.reply().int(2))}
+			results[i] = Result{Err: c.Err(), Held: c.reply().int(0) == 1, SparedAt: s.reported(c.reply().int(1))}
 		}
 	}
 	return results
@@ -91,22 +85,30 @@ func (s *Store) Set(ctx context.Context, change Change, r *Record, deadline cloc
 	if err := s.do(ctx, c); err != nil {
 		return false, err
 	}
-	return c.reply().int(1) == 1, nil
+	return c.reply().int(0) == 1, nil
 }
 
 // LockEach takes each key's exclusive lock and invalidates it, or says how long it may stay taken.
 // Writers go in the order in which they began to wait. The caller joins the queue only for the first key.
-func (s *Store) LockEach(ctx context.Context, changes []Change, waitingSince Time) []Result {
+//
+// A request is logged before its answer is known. So one that is contended is not, or waiting writers would
+// wake each other without end. If it is granted, it is made again.
+func (s *Store) LockEach(ctx context.Context, changes []Change, waitingSince Time, contended bool) []Result {
 	calls, results := make([]*call, len(changes)), make([]Result, len(changes))
 	for i, change := range changes {
-		calls[i] = s.writing(lockScript, change, int64(waitingSince), i == 0)
+		if calls[i] = s.writing(lockScript, change, int64(waitingSince), i == 0); contended {
+			calls[i].write = nil
+		}
 	}
 	_ = s.do(ctx, calls...) // each has its own failure
 	for i, c := range calls {
 		if change := changes[i]; c.failure == nil {
-			results[i] = Result{Lock: Lease{Key: c.key, Token: change.Lock.Token, since: c.reply().int(1), lag: change.Lag}, Busy: micros(c.reply().int(2))}
+			results[i] = Result{Lock: Lease{Key: c.key, Token: change.Lock.Token, since: c.reply().int(0), lag: change.Lag}, Busy: micros(c.reply().int(1))}
 		}
 		results[i].Err = c.failure
+	}
+	if contended && results[0].Err == nil && results[0].Busy == 0 {
+		return s.LockEach(ctx, changes, waitingSince, false)
 	}
 	return results
 }

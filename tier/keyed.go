@@ -37,12 +37,22 @@ func (k *keyed[K]) texts(given []K) (texts []string, refusal error) {
 	texts = make([]string, 0, len(given))
 	for _, key := range given {
 		if own, err := k.own(k.spell(key)); err == nil {
-			texts = append(texts, own.Text)
+			texts = k.appendAsGiven(append(texts, own.Text), key)
 		} else if refusal == nil {
 			refusal = err
 		}
 	}
 	return texts, refusal
+}
+
+// appendAsGiven adds a key in the caller's spelling, while some instances cache it under that.
+func (k *keyed[K]) appendAsGiven(texts []string, given K) []string {
+	if k.normalize != nil && k.fleet.SpellingsDiffer() && k.normalize(given) != given {
+		if own, err := k.own(given); err == nil {
+			return append(texts, own.Text)
+		}
+	}
+	return texts
 }
 
 // read answers for a key that has been spelled. load is GetOrLoad's, or nil.

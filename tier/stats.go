@@ -101,9 +101,18 @@ type ClientStats struct {
 	LocalOnly   bool             // as in Options; RedisUp and BusUp are then false
 	RedisUp     bool             // the circuit breaker is closed; on a Cluster, for some masters at least
 	BusUp       bool             // invalidations are being heard, so L1 is trusted
-	Deferred    int              // invalidations waiting for Redis
+	Deferred    int              // invalidations waiting for Redis, or to be replayed
 	Caches      map[string]Stats // of the open caches, by Name
 	MastersDown []string         // the addresses of a Cluster's masters that are not in use
+	Replayed    uint64           // keys whose invalidations Redis had lost, and this instance has made again
+	Logs        []LogStats       // one for each master
+}
+
+// LogStats describes a master's log of invalidations, as of its last check.
+type LogStats struct {
+	Master string // its address in a Cluster, and otherwise ""
+	Term   int64  // grows when the server is replaced or found to have lost writes, and is 1 in a new log
+	Behind int64  // how much has been published that this instance has yet to apply; one short write counts 1
 }
 
 // Stats returns the client's health and the counts of its caches.
@@ -115,6 +124,10 @@ func (c *Client) Stats() ClientStats {
 	if !s.LocalOnly {
 		health := c.node.Remote.Health()
 		s.RedisUp, s.BusUp, s.Deferred, s.MastersDown = health.Redis, health.Bus, health.Deferred, health.MastersDown
+		s.Replayed = health.Replayed
+		for _, log := range health.Logs {
+			s.Logs = append(s.Logs, LogStats(log))
+		}
 	}
 	for name, cache := range caches {
 		s.Caches[name] = cache.stats()

@@ -48,6 +48,9 @@ func (c *Cache[K, V]) Set(ctx context.Context, key K, value V) error {
 	if err != nil {
 		return err
 	}
+	if other := c.keys.appendAsGiven(nil, key); other != nil {
+		return errors.Join(c.core.delete(ctx, other, nil), c.core.set(ctx, own, &value))
+	}
 	return c.core.set(ctx, own, &value)
 }
 

@@ -54,10 +54,14 @@ func (l *Lifetimes) Begin(it *Item) {
 // LimitSet has the loader check a value from Set once its copies run out, since racing Sets land in either
 // order. A replica cannot do that before lag has passed.
 func (l *Lifetimes) LimitSet(it *Item, lag time.Duration) {
-	due := it.LoadedAt.Add(max(l.shorten(l.L1TTL, chance.Draw.Float64()), lag))
-	it.StaleAt = min(it.StaleAt, due)
-	if neverStale := l.RefreshAfter == l.L2TTL; neverStale && due < it.ExpiresAt {
-		it.ExpiresAt, it.HardEnd = due, false
+	l.Outdate(it, it.LoadedAt.Add(max(l.shorten(l.L1TTL, chance.Draw.Float64()), lag)), false)
+}
+
+// Outdate makes an item stale at some time. If no stale one may be served, it expires then.
+func (l *Lifetimes) Outdate(it *Item, at clock.Time, strong bool) {
+	it.StaleAt = min(it.StaleAt, at)
+	if neverStale := strong || it.NotFound || l.RefreshAfter == l.L2TTL; neverStale && at < it.ExpiresAt {
+		it.ExpiresAt, it.HardEnd = at, false
 	}
 }
 

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/tiercache/tiercache/internal/clock"
+	"github.com/tiercache/tiercache/internal/fleet/health"
 	"github.com/tiercache/tiercache/internal/fleet/validity"
 )
 
@@ -21,11 +22,11 @@ type Situation struct {
 	Redis    Backing
 
 	// These matter only when Redis has been asked in vain.
-	OutageBegan, OutageEnded clock.Time    // of the latest outage; 0 if it has not
-	Grace                    time.Duration // Options.OutageGrace
-	Spread                   time.Duration // this key's share of it, so that keys do not come due together
-	LastAnswer               clock.Time    // from Redis
-	DoubtedSince             clock.Time    // when the copy's invalidation may first have been missed
+	Outage       health.Outage // the latest
+	Grace        time.Duration // Options.OutageGrace
+	Spread       time.Duration // this key's share of it, so that keys do not come due together
+	LastAnswer   clock.Time    // from Redis
+	DoubtedSince clock.Time    // when the copy's invalidation may first have been missed
 }
 
 // Want is what a value is wanted for. The zero Want is a read's.
@@ -117,28 +118,28 @@ func whileRefreshed(it *Item, s Situation) Term {
 //	first outage, a write is missed -> Redis is back, nobody reads the key -> second outage
 func (s Situation) leftUnchecked() bool {
 	lastChance := s.LastAnswer
-	if s.OutageBegan != 0 && s.OutageEnded == 0 { // what Redis has answered since were checks, not reads
-		lastChance = min(lastChance, s.OutageBegan)
+	if s.Outage.Lasts() { // what Redis has answered since were checks, not reads
+		lastChance = min(lastChance, s.Outage.Began)
 	}
 	return s.DoubtedSince.Add(outageOnset) < lastChance
 }
 
 // withinGrace spares the database a short outage.
 func (l *Lifetimes) withinGrace(it *Item, s Situation) Term {
-	if s.Grace <= 0 || s.OutageEnded != 0 || !l.Satisfies(it, s.Want, s.Now) {
+	if s.Grace <= 0 || !s.Outage.Lasts() || !l.Satisfies(it, s.Want, s.Now) {
 		return Term{}
 	}
-	return withoutLoad(it, s.Now, s.OutageBegan.Add(s.Grace+s.Spread))
+	return withoutLoad(it, s.Now, s.Outage.Began.Add(s.Grace+s.Spread))
 }
 
 // afterLongOutage spreads the loads of what Redis never got, since it was loaded while Redis was away.
 func (l *Lifetimes) afterLongOutage(it *Item, s Situation) Term {
-	long := s.Grace > 0 && s.OutageEnded.Sub(s.OutageBegan) >= s.Grace
-	loadedDuring := s.OutageBegan <= it.LoadedAt && it.LoadedAt <= s.OutageEnded
+	long := s.Grace > 0 && s.Outage.Ended.Sub(s.Outage.Began) >= s.Grace
+	loadedDuring := s.Outage.Began <= it.LoadedAt && it.LoadedAt <= s.Outage.Ended
 	if !long || !loadedDuring || s.Want.Fresh {
 		return Term{}
 	}
-	return withoutLoad(it, s.Now, min(s.OutageEnded.Add(s.Spread), it.LoadedAt.Add(l.L1TTL)))
+	return withoutLoad(it, s.Now, min(s.Outage.Ended.Add(s.Spread), it.LoadedAt.Add(l.L1TTL)))
 }
 
 func withoutLoad(it *Item, now, until clock.Time) Term {

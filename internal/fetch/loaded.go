@@ -58,6 +58,7 @@ func (f *Fetcher) prepare(key copies.Key, value any) loaded {
 		it.Extra = &copies.Extra{Tags: fleet.OwnTags(tags)}
 	}
 	f.Table.Begin(it)
+	f.outdate(it)
 	return loaded{item: it, encoded: encoded, err: cmp.Or(err, f.applyExpiresAt(key, value, it))}
 }
 
@@ -99,5 +100,6 @@ func (f *Fetcher) absence(key copies.Key) *copies.Item {
 	it := f.Table.NewItem(key)
 	it.NotFound, it.Size = true, uint32(len(key.Text))
 	f.Table.Begin(it)
+	f.outdate(it)
 	return it
 }

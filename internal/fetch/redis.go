@@ -46,7 +46,26 @@ func (b *redis) leasesAtOnce(req *request, m *miss) bool {
 	plainRead := req.flight == copies.Read && req.in == nil
 	plainCache := !b.Fleet.Filtered && !b.Fleet.NoLoader
 	return b.habits.mostlyAbsent() && plainRead && plainCache &&
-		b.Table.Judge.InRoster() && b.Table.Copy(m.Key) == nil && !b.remote.Pending(b.Fleet, m.Text)
+		b.Table.Judge.InRoster() && b.Table.Copy(m.Key) == nil && !b.pending(m)
+}
+
+// pending reports whether Redis is not worth asking, since it may have a value that this instance knows to be
+// invalid. With NoLoader it is, since a value may have been stored after that write.
+func (b *redis) pending(m *miss) (pending bool) {
+	m.losses = b.remote.Losses()
+	m.spare, pending = b.remote.Pending(b.Fleet, m.Text)
+	return pending && (m.spare.Since == 0 || !b.store.Reaches(b.key(m)))
+}
+
+// doubt says why an entry that has been read since pending was asked cannot be used, or returns nil.
+func (b *redis) doubt(m *miss, e l2.Entry) error {
+	switch {
+	case m.losses != b.remote.Losses():
+		return l2.ErrBehind
+	case m.spare.Since != 0 && !b.store.Spares(m.spare, e):
+		return errPending
+	}
+	return nil
 }
 
 // look reads the keys, and then again those that need it, once their servers have been checked.
@@ -81,7 +100,7 @@ func (b *redis) readOnce(ctx context.Context, req *request, batch []*miss, rerea
 	for i, m := range batch {
 		r := &readings[i]
 		r.Key, r.Extent, r.Err = b.key(m), b.habits.extent(b.Table.Judge), unready
-		if m.locked || b.remote.Pending(b.Fleet, m.Text) {
+		if m.locked || b.pending(m) {
 			r.Err = errPending
 		}
 		if r.Extent == l2.Carefully && rereads == maxRereads && b.largeCopy(req, m) != nil {
@@ -92,7 +111,11 @@ func (b *redis) readOnce(ctx context.Context, req *request, batch []*miss, rerea
 
 	outcomes = make([]outcome, len(batch))
 	for i, m := range batch {
-		switch r := &readings[i]; {
+		r := &readings[i]
+		if r.Err == nil {
+			r.Err = b.doubt(m, r.Entry)
+		}
+		switch {
 		case r.Err == nil && r.Extent == l2.HeadOnly:
 			outcomes[i] = b.examineHead(req, m, r.Entry)
 		case r.Err == nil:

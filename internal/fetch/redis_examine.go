@@ -90,7 +90,7 @@ func (b *redis) knownToBeOld(req *request, m *miss, it *copies.Item) bool {
 // largeCopy returns the key's copy, if it is large and would do if Redis still had the same.
 func (b *redis) largeCopy(req *request, m *miss) *copies.Item {
 	old, now := b.Table.Copy(m.Key), clock.Now()
-	if old.Checksum() != 0 && b.Table.Live(old, now) && b.Table.Satisfies(old, req.want, now) {
+	if old.Checksum() != 0 && now < b.Fleet.StaleAt(old.LoadedAt) && b.Table.Live(old, now) && b.Table.Satisfies(old, req.want, now) {
 		return old
 	}
 	return nil

@@ -57,7 +57,7 @@ func (b *redis) afterAsking(req *request, m *miss, reply *l2.LeaseReply) outcome
 // afterChange looks at the entry that another has stored meanwhile.
 func (b *redis) afterChange(req *request, m *miss, reply *l2.LeaseReply) (o outcome) {
 	m.queuedOn = ""
-	if reply.Behind {
+	if reply.Behind || b.doubt(m, reply.Entry) != nil {
 		o = b.look(b.Tasks.Life, req, []*miss{m})[0]
 	} else {
 		o = b.examine(b.Tasks.Life, req, m, reply.Entry)

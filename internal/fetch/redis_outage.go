@@ -55,11 +55,10 @@ func (b *redis) standIn(req *request, m *miss, backing copies.Backing) (o outcom
 		return o, false
 	}
 	key, now := b.key(m), clock.Now()
-	outage := b.remote.LastOutage(key)
 	term := b.Table.Term(old, copies.Situation{
 		Now: now, Validity: b.Table.Validity(old), Want: req.want, Redis: backing,
-		OutageBegan: outage.Began, OutageEnded: outage.Ended,
-		Grace: b.OutageGrace, Spread: time.Duration(copies.Draw(m.Text) * float64(b.OutageGrace)),
+		Outage: b.remote.LastOutage(key),
+		Grace:  b.OutageGrace, Spread: time.Duration(copies.Draw(m.Text) * float64(b.OutageGrace)),
 		LastAnswer: b.store.LastAnswerAbout(key), DoubtedSince: b.Table.DoubtedSince(old),
 	})
 	switch {

@@ -29,7 +29,15 @@ func (b *redis) itemOf(m *miss, r *l2.Record) *copies.Item {
 		it.Extra = &copies.Extra{Tags: r.Tags}
 	}
 	b.Table.Limit(it, m.Text)
+	b.outdate(it)
 	return it
+}
+
+// outdate has an item refreshed sooner, if an invalidation of it may have been missed.
+func (f *Fetcher) outdate(it *copies.Item) {
+	if at := f.Fleet.StaleAt(it.LoadedAt); at != clock.Never {
+		f.Table.Outdate(it, at, f.Fleet.Strong)
+	}
 }
 
 // decode gives an item its record's value, if anyone will look at it.

@@ -52,6 +52,8 @@ type miss struct {
 	derivation  *derive.Derivation // if its value is derived
 
 	seen        l2.Entry // what Redis last had
+	losses      uint64   // fleet.Remote.Losses before Redis was asked
+	spare       l2.Spare // what the invalidations that are pending would leave
 	queuedOn    l2.Token // the lock that it last waited for
 	lease       l2.Lease
 	intact      bool // seen was still there when the lease was granted

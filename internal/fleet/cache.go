@@ -54,6 +54,7 @@ type Cache struct {
 	Membership  *roster.Membership // nil unless it is Strong and has Redis
 	Sent, Heard atomic.Uint64      // invalidations
 
+	agreed       atomic.Pointer[agreement]
 	node         *Node
 	destination  destination
 	hook         Hook
@@ -88,6 +89,7 @@ func (n *Node) newCache(spec Spec, to destination) *Cache {
 	c := &Cache{Spec: spec, node: n, destination: to}
 	c.Judge = &validity.Judge{Ledger: n.Ledger, Cache: spec.Name, Tagged: spec.Tagged, NoLoader: spec.NoLoader, ReplicaLag: spec.ReplicaLag}
 	c.Filter.Log = n.Log.With("cache", spec.Name)
+	c.agreed.Store(&agreement{Settings: c.settings()})
 	c.destination.equip(c)
 	return c
 }

@@ -1,6 +1,7 @@
 package fleet
 
 import (
+	"context"
 	"errors"
 	"sync"
 	"sync/atomic"
@@ -13,12 +14,10 @@ import (
 
 var errNoEcho = errors.New("the heartbeat did not come back")
 
-// link is the health of Redis and of the bus. The heartbeat judges both: its reply proves the command
-// path, and its echo the subscription.
+// link is the health of Redis as a whole, which follows from its masters', and of the bus, which the
+// heartbeat's echo proves.
 type link struct {
-	pulse     *pulse
 	decided   tasks.Signal          // raised when all is well, or Redis has refused this instance
-	thorough  atomic.Bool           // a connection broke, so Redis may have been replaced
 	refusal   atomic.Pointer[error] // the last l2.ErrRefused
 	echoAlarm *clock.Alarm
 
@@ -26,16 +25,10 @@ type link struct {
 	breaker   health.Breaker
 	hearing   health.Hearing
 	deafNoted bool
-	outage    Outage
 }
 
 func (l *link) init(checkEchoes func()) {
-	l.pulse, l.decided, l.echoAlarm = newPulse(), tasks.NewSignal(), clock.NewAlarm(checkEchoes)
-}
-
-func (l *link) checkThoroughly() {
-	l.thorough.Store(true)
-	l.pulse.kick.Raise()
+	l.decided, l.echoAlarm = tasks.NewSignal(), clock.NewAlarm(checkEchoes)
 }
 
 // explain notes a failure of the heartbeat or the bus that only another setting will mend.
@@ -52,38 +45,81 @@ type Health struct {
 	Redis, Bus  bool
 	Err         error // why Redis is away
 	Deferred    int
+	Replayed    uint64
 	MastersDown []string
+	Logs        []LogHealth
+}
+
+// LogHealth is the state of one master's log, as of its last check.
+type LogHealth struct {
+	Master       string
+	Term, Behind int64
 }
 
 // Health returns the state of the connection.
 func (r *Remote) Health() Health {
+	h := Health{Deferred: int(r.owed.Load()), Replayed: r.replayed.Load(), MastersDown: r.masters.down()}
+	for _, m := range r.masters.all() {
+		if s := m.state(); s.Home && s.term != 0 {
+			h.Logs = append(h.Logs, LogHealth{s.Addr, s.term, s.behind})
+		}
+	}
 	l := &r.link
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return Health{Redis: l.breaker.Up(), Bus: l.breaker.Up() && l.hearing.Hears(), Err: l.breaker.Cause(), Deferred: r.backlog.Len(), MastersDown: r.cluster.down()}
+	h.Redis, h.Bus, h.Err = l.breaker.Up(), l.breaker.Up() && l.hearing.Hears(), l.breaker.Cause()
+	return h
 }
 
-// suspect is told of each round trip that failed.
-func (r *Remote) suspect(addr string) {
-	if m := r.cluster.at(addr); m != nil {
-		m.suspect()
+// LastOutage is the latest outage of the server that has a Redis key.
+func (r *Remote) LastOutage(key string) health.Outage {
+	r.link.mu.Lock()
+	outage := r.link.breaker.Outage()
+	r.link.mu.Unlock()
+	if m := r.masters.holding(key); m != nil {
+		own := m.state()
+		return outage.Latest(own.Outage())
+	}
+	return outage
+}
+
+// noteCheck acts on a check of one master. Redis is in use while any is, but is not taken into use without
+// the control record's, whose check carried the heartbeat.
+func (r *Remote) noteCheck(ctx context.Context, m *master, transition health.Transition, heartbeat bool, err error) {
+	s, before := m.state(), r.Health()
+	switch lastMaster := r.masters.firstUp(s.Addr) == nil; {
+	case heartbeat && err == nil:
+		if !before.Redis {
+			r.masters.follow()
+			r.masters.awaitOthers(ctx, m)
+		}
+		r.setLink(nil)
+	case s.Cause() != nil && ((lastMaster && s.Home) || (heartbeat && !before.Redis)):
+		r.setLink(err)
 		return
 	}
-	r.link.mu.Lock()
-	defer r.link.mu.Unlock()
-	r.link.breaker.Suspect()
-	r.link.checkThoroughly()
+	switch {
+	case !before.Redis:
+	case transition == health.Opened:
+		r.node.Log.Warn("tier: a master is unavailable; serving its keys from L1 and the loader", "master", s.Addr, "error", err)
+		if r.masters.kick(); !before.Bus {
+			r.bus.Resubscribe(err)
+		}
+	case transition == health.Recovered:
+		r.node.Log.Info("tier: a master is available again", "master", s.Addr)
+		r.node.Ledger.Doubt() // its keys' copies have been served without it
+		r.resume()
+	}
 }
 
-// noteBeat gives the breaker a heartbeat's result.
-func (r *Remote) noteBeat(err error) {
+// setLink says why Redis is away, or with nil that it has answered a heartbeat.
+func (r *Remote) setLink(cause error) {
 	l, now := &r.link, clock.Now()
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	transition := l.breaker.EndBeat(err)
-	switch l.outage = l.outage.after(transition); transition {
+	switch l.breaker.Set(cause, now) {
 	case health.Opened:
-		r.node.Log.Warn("tier: Redis is unavailable; serving from L1 and the loader", "error", err)
+		r.node.Log.Warn("tier: Redis is unavailable; serving from L1 and the loader", "error", cause)
 		l.hearing.Lose(now, 0)
 	case health.Recovered:
 		r.node.Log.Info("tier: Redis is available again")
@@ -93,35 +129,13 @@ func (r *Remote) noteBeat(err error) {
 		l.hearing.Expect(now, health.EchoLimit+r.timeout)
 		defer r.resume()
 	case health.Unchanged:
-		if err == nil && !l.deafNoted && l.hearing.DeafFor(now) > beatEvery {
+		if cause == nil && !l.deafNoted && l.hearing.DeafFor(now) > beatEvery {
 			l.deafNoted = true // only after a good heartbeat, or every outage would be logged twice
 			r.node.Log.Warn("tier: invalidations are not being heard; every read goes to Redis")
 		}
 	}
 	r.Store.Suspend(!l.breaker.Up())
 	r.applyMode()
-}
-
-// noteMaster acts on a check of one of a cluster's masters.
-func (r *Remote) noteMaster(addr string, transition health.Transition, err error) {
-	_, othersUp := r.cluster.anyUp(addr)
-	switch state := r.Health(); transition {
-	case health.Opened:
-		if state.Redis && othersUp {
-			r.node.Log.Warn("tier: a master is unavailable; serving its keys from L1 and the loader", "master", addr, "error", err)
-		}
-		if r.link.checkThoroughly(); !state.Bus {
-			r.bus.Resubscribe(err)
-		}
-	case health.Recovered:
-		if state.Redis {
-			r.node.Log.Info("tier: a master is available again", "master", addr)
-		}
-		r.node.Ledger.Doubt() // its keys' copies have been served without it
-		r.link.checkThoroughly()
-		r.reregister()
-	default:
-	}
 }
 
 // resume starts what waited for Redis.
@@ -158,7 +172,7 @@ func (r *Remote) heardEcho(number uint64, sent clock.Time) {
 	case health.Useless:
 		return
 	case health.AfterGap:
-		if l.checkThoroughly(); heardBefore {
+		if r.masters.kick(); heardBefore {
 			r.node.Ledger.Doubt()
 		}
 	default:
@@ -171,7 +185,7 @@ func (r *Remote) heardEcho(number uint64, sent clock.Time) {
 func (r *Remote) loseHearing() {
 	l := &r.link
 	if l.hearing.Hears() {
-		l.checkThoroughly()
+		r.masters.kick()
 	}
 	l.hearing.Lose(clock.Now(), health.EchoLimit+r.timeout) // allows for the handshake of a new subscription
 	r.applyMode()

@@ -1,9 +1,13 @@
 package fleet
 
 import (
+	"errors"
 	"fmt"
+	"strconv"
+	"time"
 
 	"github.com/tiercache/tiercache/internal/clock"
+	"github.com/tiercache/tiercache/internal/fleet/trust"
 	"github.com/tiercache/tiercache/invalidation"
 	"github.com/tiercache/tiercache/l2"
 )
@@ -11,7 +15,7 @@ import (
 // listener applies what the bus delivers.
 type listener struct{ *Remote }
 
-func (r listener) Subscribed() { r.link.checkThoroughly() }
+func (r listener) Subscribed() { r.masters.kick() }
 
 func (r listener) Lost(err error) {
 	err = r.explain(err)
@@ -30,11 +34,9 @@ func (r listener) Received(m *invalidation.Message) {
 	case invalidation.Void:
 		r.heardVoid(m)
 	case invalidation.Wake:
-		if c := r.node.cache(m.Cache); c != nil {
-			c.waiters.wake(m)
-		}
+		r.heardWake(m)
 	case invalidation.NewEpoch:
-		r.link.pulse.kick.Raise()
+		r.heart.kick()
 	case invalidation.Echo:
 		r.heardEcho(m.Request, clock.Time(m.Number(0)*1000))
 	case invalidation.Ack:
@@ -44,34 +46,60 @@ func (r listener) Received(m *invalidation.Message) {
 	}
 }
 
-// note keeps what is needed should Redis lose a write. An own one is news only if its reply has not come.
-func (r listener) note(m *invalidation.Message) {
-	if m.Request == 0 && (m.Origin != r.node.id || m.Number(0) > r.Store.Count(l2.LaneOf(m.Origin))) {
-		r.remember(m)
+func (r listener) heardWake(m *invalidation.Message) {
+	switch m.Cache {
+	case invalidation.LogNotice:
+		tag, batch, err := m.Batch()
+		if _, notATag := strconv.ParseUint(tag, 10, 20); err != nil || notATag != nil {
+			r.Lost(errors.New("a malformed batch on the bus"))
+			return
+		}
+		r.masters.of(l2.Place{Tag: tag}).step(trust.Heard{Batch: batch})
+	case invalidation.MembersNotice:
+		r.heart.kick()
+	default:
+		if c := r.node.cache(m.Cache); c != nil {
+			c.waiters.wake(m)
+		}
 	}
-	r.Store.Heard(m.Origin, m.Number(0))
 }
 
+// apply gives L1 an entry of a log, however this instance has learnt of it.
+func (r *Remote) apply(e invalidation.Entry) {
+	if e.Action() != invalidation.Changed {
+		return
+	}
+	w, err := e.Write()
+	if err != nil {
+		r.node.Ledger.Doubt()
+	} else if c := r.node.cache(w.Cache); c != nil {
+		r.keysChanged(c, &invalidation.Message{Origin: w.Origin, Items: w.Texts}, w.Lag)
+	}
+}
+
+// heardKeys is for a strong write's request, and for a write of the last release, which logs nothing.
 func (r listener) heardKeys(m *invalidation.Message) {
-	r.note(m)
-	if c := r.node.cache(m.Cache); c != nil {
-		// The writer applies its own writes before they return; doing so again would undo a Set.
-		for i := 0; m.Origin != r.node.id && i < len(m.Items); i++ {
-			c.invalidateHere(m.Items[i], c.ReplicaLag)
-		}
-		r.count(c, m, len(m.Items))
-		c.waiters.wake(m)
+	if c := r.node.cache(m.Cache); c != nil && m.Origin != 0 {
+		r.keysChanged(c, m, 0)
 	}
 	r.acknowledge(m)
 }
 
+func (r *Remote) keysChanged(c *Cache, m *invalidation.Message, lag time.Duration) {
+	// The writer applies its own writes before they return; doing so again would undo a Set.
+	for i := 0; m.Origin != r.node.id && i < len(m.Items); i++ {
+		c.invalidateHere(m.Items[i], max(lag, c.ReplicaLag))
+	}
+	r.count(c, m, len(m.Items))
+	c.waiters.wake(m)
+}
+
 func (r listener) heardVoid(m *invalidation.Message) {
-	r.note(m)
 	targets := targetsOf(m)
 	if r.node.Ledger.Record(targets, l2.Stamp{Epoch: m.Number(1), Counter: m.Number(3)}, m.Number(2)) {
 		r.acknowledge(m)
 	} else { // the writer asks again, and by then the epoch is known
-		r.link.pulse.kick.Raise()
+		r.heart.kick()
 	}
 	for _, target := range targets {
 		if name, ok := target.Cache(); ok {
@@ -89,7 +117,7 @@ func targetsOf(m *invalidation.Message) []l2.Target {
 }
 
 // count leaves out own messages, and the repeats that ask for an acknowledgement.
-func (r listener) count(c *Cache, m *invalidation.Message, invalidations int) {
+func (r *Remote) count(c *Cache, m *invalidation.Message, invalidations int) {
 	if c != nil && m.Origin != r.node.id && m.Request == 0 {
 		c.Heard.Add(uint64(invalidations))
 	}

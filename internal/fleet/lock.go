@@ -36,7 +36,7 @@ func (r *Remote) lock(ctx context.Context, l *Lock) (stopRenewing func(), err er
 		if wakeUps != nil {
 			asked = asked[:1]
 		}
-		taken, busy, err := r.ask(ctx, l, asked, since)
+		taken, busy, err := r.ask(ctx, l, asked, since, wakeUps != nil)
 		switch next += taken; {
 		case err == nil:
 			answered = clock.Now()
@@ -55,14 +55,17 @@ func (r *Remote) lock(ctx context.Context, l *Lock) (stopRenewing func(), err er
 			return stopRenewing, ctx.Err()
 		}
 	}
+	if !r.members.current() && r.Store.Reaches(r.Store.ControlKey()) {
+		_ = r.Sync(ctx) // the keys may have become strong; if this fails, so will the unlock's
+	}
 	return stopRenewing, ctx.Err()
 }
 
 // admit keeps a write from running that could not be followed by its invalidation.
 func (r *Remote) admit(ctx context.Context, l *Lock) error {
 	for _, key := range l.keys {
-		if !r.backlog.HasRoomFor(key.Invalidation) {
-			return backlogFull("keys of the NoLoader cache " + strconv.Quote(key.Cache))
+		if !r.hasRoomFor(key.Invalidation) {
+			return outboxFull("keys of the NoLoader cache " + strconv.Quote(key.Cache))
 		}
 		if err := r.awaitTurn(ctx, key.cache, key.Text); err != nil && !errors.Is(err, l2.ErrDown) {
 			return err
@@ -73,7 +76,7 @@ func (r *Remote) admit(ctx context.Context, l *Lock) error {
 
 // awaitHearing keeps a writer that cannot hear acknowledgements from holding readers up for nothing.
 func (r *Remote) awaitHearing(ctx context.Context, l *Lock) error {
-	strong := slices.ContainsFunc(l.keys, func(key keyChange) bool { return key.cache.Strong })
+	strong := slices.ContainsFunc(l.keys, func(key keyChange) bool { return key.cache.agreed.Load().Strong })
 	for giveUp := clock.Now().Add(health.EchoLimit); strong && r.node.Ledger.Mode() == health.Deaf; {
 		if clock.Now() > giveUp || !tasks.Sleep(ctx, deafPollEvery) {
 			return errNoEcho
@@ -83,7 +86,7 @@ func (r *Remote) awaitHearing(ctx context.Context, l *Lock) error {
 }
 
 // ask returns how many of the keys, from the first, need no more asking, and what stopped it at the next.
-func (r *Remote) ask(ctx context.Context, l *Lock, keys []keyChange, waitingSince l2.Time) (taken int, busy time.Duration, err error) {
+func (r *Remote) ask(ctx context.Context, l *Lock, keys []keyChange, waitingSince l2.Time, contended bool) (taken int, busy time.Duration, err error) {
 	asked, token := invalidations(keys), l2.NewToken()
 	for _, err := range r.addToFilters(ctx, asked) {
 		if !errors.Is(err, l2.ErrDown) { // else the unlock will defer that
@@ -93,7 +96,7 @@ func (r *Remote) ask(ctx context.Context, l *Lock, keys []keyChange, waitingSinc
 	for i := range asked {
 		asked[i].Lock.Token = cmp.Or(asked[i].Lock.Token, token) // a request that got no reply is repeated as it was
 	}
-	results := r.Store.LockEach(ctx, changes(asked), waitingSince)
+	results := r.Store.LockEach(ctx, changes(asked), waitingSince, contended)
 
 	var surplus []keyChange
 	l.mu.Lock()
@@ -113,7 +116,7 @@ func (r *Remote) ask(ctx context.Context, l *Lock, keys []keyChange, waitingSinc
 		case i > taken:
 		case result.Busy == 0 && result.Err == nil:
 			taken++
-		case down && !key.cache.Strong:
+		case down && !key.cache.agreed.Load().Strong:
 			taken, l.localLocks = taken+1, append(l.localLocks, key.cache.localLocks.standIn())
 		default:
 			busy, err = result.Busy, result.Err
@@ -132,6 +135,9 @@ func (r *Remote) ask(ctx context.Context, l *Lock, keys []keyChange, waitingSinc
 func (r *Remote) renew(ctx context.Context, l *Lock) {
 	l.mu.Lock()
 	keys := invalidations(l.keys)
+	for i, key := range l.keys {
+		keys[i].Filtered = key.cache.agreed.Load().Filtered
+	}
 	l.mu.Unlock()
 	notAdded := r.addToFilters(ctx, keys)
 	var held []l2.Lease

@@ -1,55 +1,100 @@
 package fleet
 
 import (
-	"cmp"
 	"context"
-	"slices"
 	"sync"
+	"time"
 
 	"github.com/tiercache/tiercache/internal/clock"
-	"github.com/tiercache/tiercache/internal/fleet/backlog"
 	"github.com/tiercache/tiercache/internal/fleet/health"
+	"github.com/tiercache/tiercache/internal/fleet/trust"
+	"github.com/tiercache/tiercache/invalidation"
 	"github.com/tiercache/tiercache/l2"
 )
 
-// master is whichever server has a shard. The shard stays the same across a failover.
+// master is whichever server has a log. Its tail decides what has been lost and its breaker whether it is
+// away; this file only does what they say. It implements l2.Log.
 type master struct {
 	remote *Remote
+	tag    string
 	pulse  *pulse
-	stop   context.CancelFunc
+	alarm  *clock.Alarm // for what the tail asks, and for publishing what is held
 
 	mu      sync.Mutex
-	server  l2.Master
+	place   l2.Place
 	breaker health.Breaker
-	outage  Outage
-
-	// Only its checks use these.
-	checked   string     // the address that last answered
-	watermark clock.Time // the last one left there
-	troubled  bool       // a check has failed since
-	owedSince clock.Time // writes known from then on are to be replayed; Never if none
+	tail    trust.Tail
+	moving  bool       // the log's slot is, so no read can look at it
+	flushAt clock.Time // when this instance is to have the log published; Never if it is not
+	urgent  bool       // somebody waits for that
+	last    l2.Report
 }
 
-// masterState is a master at one moment. Before its first check it is neither up nor open.
-type masterState struct {
-	l2.Master
-	up, open bool
-	outage   Outage
-}
+func (m *master) Tag() string { return m.tag }
 
-func (m *master) state() masterState {
+func (m *master) Marks() ([]invalidation.Mark, bool) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	return masterState{m.server, m.breaker.Up(), m.breaker.Cause() != nil, m.outage}
+	if m.moving && !m.place.Home {
+		return nil, true
+	}
+	return m.tail.Marks()
 }
 
-func (m *master) moveTo(server l2.Master) {
+func (m *master) Tips() []invalidation.Mark {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if server.Addr != m.server.Addr {
+	return m.tail.Tips()
+}
+
+func (m *master) Missed() { m.pulse.kick.Raise() }
+
+func (m *master) Appended(a l2.Appended) {
+	m.step(trust.Appended{Batch: a.Batch, Follows: a.Follows})
+	if a.Held {
+		m.flushIn(a.HeldFor, a.HeldFor == 0)
+	}
+}
+
+func (m *master) flushIn(d time.Duration, urgent bool) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.flushAt, m.urgent = min(m.flushAt, clock.Now().Add(d)), m.urgent || urgent
+	m.alarm.Set(m.flushAt)
+}
+
+func (m *master) wake() {
+	m.mu.Lock()
+	if m.alarm.Set(m.flushAt); clock.Now() >= m.flushAt {
+		m.flushAt = clock.Never
 		m.pulse.kick.Raise()
 	}
-	m.server = server
+	m.mu.Unlock()
+	m.step(trust.Woken{})
+}
+
+// step tells the tail of an event, and performs the effects.
+func (m *master) step(event trust.Event) {
+	r := m.remote
+	m.mu.Lock()
+	m.tail.Span = tailSpan / int64(len(r.masters.all()))
+	do := m.tail.Step(event, clock.Now())
+	lost := r.noteLosses(m.tag, &do) // before any read can be believed on the marks that are left
+	m.mu.Unlock()
+
+	if do.Gap {
+		r.node.Ledger.Doubt()
+	}
+	r.afterLosses(m.tag, lost)
+	for _, e := range do.News {
+		r.apply(e)
+	}
+	if do.Check {
+		m.pulse.kick.Raise()
+	}
+	if do.WakeAt != 0 {
+		m.alarm.Set(do.WakeAt)
+	}
 }
 
 // suspect is told of each round trip that failed.
@@ -60,86 +105,93 @@ func (m *master) suspect() {
 	m.pulse.kick.Raise()
 }
 
-// check decides how far the master is trusted.
+// check is one round trip to the master, which may also carry the heartbeat.
 func (m *master) check(ctx context.Context) error {
 	r := m.remote
-	m.mu.Lock()
-	m.breaker.BeginBeat()
-	server := m.server
-	m.mu.Unlock()
-
-	err := m.probe(ctx, server)
-	if err == nil && m.owedSince != clock.Never {
-		r.Store.SetTrust(server.Addr, l2.Distrusted)
-		err = m.replay(ctx, server)
+	place, err := r.Store.PlaceOf(ctx, m.tag)
+	check := m.begin(place)
+	beat := r.heart.join(check)
+	var checked l2.Checked
+	if err == nil {
+		checked, err = r.Store.Check(ctx, check)
+	}
+	if err == nil {
+		m.takeIn(check, checked.Log)
+	}
+	if beat != nil {
+		err = beat.finish(ctx, checked, err)
 	}
 	if ctx.Err() != nil {
 		return l2.ErrDown
 	}
+
+	err = r.explain(err)
 	m.mu.Lock()
-	transition, trust := m.breaker.EndBeat(err), l2.Trusted
-	if m.outage = m.outage.after(transition); m.breaker.Cause() != nil {
-		trust = l2.Suspended
-	} else if err != nil {
-		trust = l2.Distrusted
-	}
+	transition := m.breaker.EndBeat(err, clock.Now())
+	open := m.breaker.Cause() != nil
 	m.mu.Unlock()
-	r.Store.SetTrust(server.Addr, trust)
-	r.noteMaster(server.Addr, transition, err)
+	if place.Home {
+		r.Store.SetDown(place.Addr, open)
+	}
+	if err != nil {
+		r.Store.Remap()
+	}
+	r.noteCheck(ctx, m, transition, beat != nil, err)
 	return err
 }
 
-// probe reads the master's watermark, which tells from when it may have lost writes, and leaves the next.
-func (m *master) probe(ctx context.Context, server l2.Master) error {
-	replaced := m.checked != "" && (m.troubled || m.checked != server.Addr)
-	next := clock.Now()
-	if replaced { // if this reply were lost, so would be the only evidence
-		next = 0
-	}
-	found, err := m.remote.Store.Watermark(ctx, server, next)
-	if m.troubled = err != nil; m.troubled {
-		return err
-	}
-	switch {
-	case replaced, found != 0 && found < m.watermark:
-		m.owedSince = min(m.owedSince, found)
-	case found == 0 && m.watermark != 0: // evicted, or the slot is elsewhere
-		m.remote.link.checkThoroughly()
-	}
-	m.checked, m.watermark = server.Addr, cmp.Or(next, found)
-	return nil
+func (m *master) begin(place l2.Place) *l2.Check {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.breaker.BeginBeat()
+	check := &l2.Check{Place: place, Query: m.tail.Query(clock.Now()), Flush: m.urgent}
+	m.place, m.urgent = place, false
+	return check
 }
 
-// replay invalidates again the master's keys that were written since owedSince.
-func (m *master) replay(ctx context.Context, server l2.Master) error {
-	r := m.remote
-	if server.Addr == r.Store.MasterOf(r.Store.ControlKey()) {
-		r.controlDoubted.Store(true)
-		r.link.pulse.kick.Raise()
+// takeIn acts on what the log has said, which is nil if its slot is moving.
+func (m *master) takeIn(check *l2.Check, report *l2.Report) {
+	m.mu.Lock()
+	if m.moving = report == nil; !m.moving {
+		m.last = l2.Report{Term: report.Term, Published: report.Published}
 	}
-	plan := r.journal.Since(m.owedSince)
-	if m.owedSince == 0 { // with no watermark at all it has most likely come back empty
-		plan = r.journal.Remembered()
-	}
-	for written := range slices.Chunk(r.toReplay(plan), Batch) {
-		if err := r.Store.AddTo(ctx, server, filteredByCache(written)); err != nil { // it may hold any key's filter
-			return err
+	m.mu.Unlock()
+	if report == nil {
+		if m.remote.masters.follow(); check.Home {
+			m.pulse.kick.Raise()
 		}
-		own := slices.DeleteFunc(written, func(key backlog.Invalidation) bool {
-			return r.Store.MasterOf(r.Store.Key(key.Cache, key.Text)) != server.Addr
-		})
-		for i := range own {
-			own[i].Filtered = false
-		}
-		if err := r.resend(ctx, own, nil); err != nil {
-			return err
-		}
+		return
 	}
-	if targets := r.widen(plan); len(targets) > 0 {
-		r.postpone(nil, targets)
-		r.node.Ledger.VoidHere(targets)
+	m.step(trust.Checked{Query: check.Query, Report: *report})
+	switch {
+	case report.Head.Number == 0:
+		m.remote.masters.retire(m)
+	case report.HeldFor > 0 && m.ownsUnpublished(report.Published):
+		m.flushIn(report.HeldFor, false)
 	}
-	m.owedSince = clock.Never
-	m.pulse.kick.Raise() // to leave a watermark
-	return nil
+}
+
+// ownsUnpublished is true if this instance's call to publish came a moment early.
+func (m *master) ownsUnpublished(published int64) bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.tail.Cursor().Number > published
+}
+
+// masterState is a master at one moment. Before its first check it is neither up nor open.
+type masterState struct {
+	l2.Place
+	health.Breaker
+	term, behind int64
+	holds        bool // entries that this instance is to have published
+}
+
+func (m *master) state() masterState {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	s := masterState{Place: m.place, Breaker: m.breaker, term: m.last.Term, holds: m.flushAt != clock.Never}
+	if cursor := m.tail.Cursor().Number; cursor != 0 {
+		s.behind = max(m.last.Published-cursor, 0)
+	}
+	return s
 }

@@ -94,7 +94,7 @@ func Start(cfg Config) (*Node, error) {
 	return n, connect(n, cfg)
 }
 
-// Close delivers what it can of the backlog, and returns ErrDeferred if some is left.
+// Close delivers what it can of the outbox, and returns ErrDeferred if some is left.
 func (n *Node) Close(ctx context.Context) error { return n.destination.close(ctx) }
 
 func (n *Node) cache(name string) *Cache {

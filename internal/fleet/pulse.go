@@ -28,6 +28,18 @@ type round struct {
 
 func newRound() *round { return &round{done: make(chan struct{})} }
 
+func (r *round) end(err error) {
+	r.err = err
+	close(r.done)
+}
+
+func (r *round) await(ctx context.Context) error {
+	if err := tasks.Await(ctx, r.done); err != nil {
+		return err
+	}
+	return r.err
+}
+
 func newPulse() *pulse {
 	p := &pulse{kick: tasks.NewSignal()}
 	p.next.Store(newRound())
@@ -38,25 +50,21 @@ func newPulse() *pulse {
 func (p *pulse) await(ctx context.Context) error {
 	next := p.next.Load()
 	p.kick.Raise()
-	if err := tasks.Await(ctx, next.done); err != nil {
-		return err
-	}
-	return next.err
+	return next.await(ctx)
 }
 
 func (p *pulse) run(ctx context.Context, check func(context.Context) error) {
 	for failures := 0; ctx.Err() == nil; {
 		this := p.next.Swap(newRound())
-		this.err = check(ctx)
-		close(this.done)
-		if this.err == nil {
+		if this.end(check(ctx)); this.err == nil {
 			failures = 0
 			p.kick.Wait(ctx, beatEvery)
 		} else if failures++; failures > 1 {
 			tasks.Sleep(ctx, probeEvery)
 		}
 	}
-	last := p.next.Load()
-	last.err = l2.ErrDown
-	close(last.done)
+	p.end()
 }
+
+// end fails whoever waits for a check, now or later.
+func (p *pulse) end() { p.next.Load().end(l2.ErrDown) }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/tiercache/tiercache/internal/admit"
 	"github.com/tiercache/tiercache/internal/clock"
+	"github.com/tiercache/tiercache/internal/fleet/outbox"
 	"github.com/tiercache/tiercache/internal/tasks"
 	"github.com/tiercache/tiercache/l2"
 )
@@ -16,7 +17,7 @@ import (
 // A NoLoader cache's Set. Every other write ends as a deletion when in doubt, and is deferred when it
 // fails. This one stores its value or changes nothing, and is over once its outcome is final.
 
-const backlogPoll = 2 * time.Millisecond
+const outboxPoll = 2 * time.Millisecond
 
 var (
 	errKeyLocked = refusal{"the value was not stored, since an Update has its key locked: try again", []error{ErrUnavailable}}
@@ -47,7 +48,7 @@ func (r *Remote) readyToPut(ctx context.Context, c *Cache, text string) error {
 		err = r.AwaitDeferredTags(ctx, c)
 	}
 	if err == nil {
-		err = r.awaitReplay(ctx, r.Store.Key(c.Name, text), func() bool { return r.Pending(c, text) })
+		err = r.awaitReplay(ctx, r.Store.Key(c.Name, text), func() bool { _, pending := r.Pending(c, text); return pending })
 	}
 	// A Clear whose message is on its way would void the value. None is made while the control record is away.
 	if err == nil && r.Store.Reaches(r.Store.ControlKey()) {
@@ -62,7 +63,7 @@ func (r *Remote) readyToPut(ctx context.Context, c *Cache, text string) error {
 // AwaitDeferredTags waits for the deletions of tags that may concern a NoLoader cache. Other caches do
 // without Redis meanwhile, which this one cannot.
 func (r *Remote) AwaitDeferredTags(ctx context.Context, c *Cache) error {
-	return r.awaitReplay(ctx, r.Store.ControlKey(), func() bool { return c.NoLoader && c.Tagged && r.backlog.HasTags() })
+	return r.awaitReplay(ctx, r.Store.ControlKey(), func() bool { return c.NoLoader && c.Tagged && r.ifOwing((*outbox.Outbox).HasTags) })
 }
 
 func (r *Remote) awaitReplay(ctx context.Context, key string, pending func() bool) error {
@@ -72,7 +73,7 @@ func (r *Remote) awaitReplay(ctx context.Context, key string, pending func() boo
 			return l2.ErrDown
 		case clock.Now().Sub(began) > r.Patience():
 			return errStillDeferred
-		case !tasks.Sleep(ctx, backlogPoll):
+		case !tasks.Sleep(ctx, outboxPoll):
 			return ctx.Err()
 		}
 	}

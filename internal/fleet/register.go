@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/tiercache/tiercache/internal/clock"
-	"github.com/tiercache/tiercache/internal/fleet/backlog"
+	"github.com/tiercache/tiercache/internal/fleet/outbox"
 	"github.com/tiercache/tiercache/internal/keys"
 	"github.com/tiercache/tiercache/l2"
 )
@@ -93,7 +93,7 @@ func (c *Cache) CheckKeyOrder(ctx context.Context) error {
 }
 
 // inFleetOrder rewrites the keys that were deferred before that was known.
-func (r *Remote) inFleetOrder(ctx context.Context, deferred []backlog.Invalidation) ([]backlog.Invalidation, error) {
+func (r *Remote) inFleetOrder(ctx context.Context, deferred []outbox.Invalidation) ([]outbox.Invalidation, error) {
 	deferred, orders := slices.Clone(deferred), map[string]string{}
 	for i, key := range deferred {
 		if key.Order == "" {

@@ -6,7 +6,7 @@ import (
 	"errors"
 
 	"github.com/tiercache/tiercache/internal/clock"
-	"github.com/tiercache/tiercache/internal/fleet/backlog"
+	"github.com/tiercache/tiercache/internal/fleet/outbox"
 	"github.com/tiercache/tiercache/invalidation"
 	"github.com/tiercache/tiercache/l2"
 )
@@ -38,6 +38,9 @@ func (r *Remote) send(ctx context.Context, ch change) (sent receipt) {
 			}
 		}
 	}
+	if sent.err == nil {
+		sent.err = r.catchUpOnSettings(ctx, ch.keys)
+	}
 	return sent
 }
 
@@ -51,26 +54,26 @@ func (r *Remote) awaitTurn(ctx context.Context, c *Cache, text string) error {
 
 // sendKeysFirstTime is sendKeys for a write that has not returned. No value is later than that, whatever
 // the clocks say, so one that it spared is deleted after all.
-func (r *Remote) sendKeysFirstTime(ctx context.Context, keys []backlog.Invalidation) []l2.Result {
+func (r *Remote) sendKeysFirstTime(ctx context.Context, keys []outbox.Invalidation) []l2.Result {
 	results := r.sendKeys(ctx, keys)
 	for i, key := range keys {
 		if at := results[i].SparedAt; at != 0 {
 			key.Spare = l2.Spare{Since: at} // this may arrive late too
-			results[i].Err = r.sendKeys(ctx, []backlog.Invalidation{key})[0].Err
+			results[i].Err = r.sendKeys(ctx, []outbox.Invalidation{key})[0].Err
 		}
 	}
 	return results
 }
 
-func invalidations(keys []keyChange) []backlog.Invalidation {
-	plain := make([]backlog.Invalidation, len(keys))
+func invalidations(keys []keyChange) []outbox.Invalidation {
+	plain := make([]outbox.Invalidation, len(keys))
 	for i, key := range keys {
 		plain[i] = key.Invalidation
 	}
 	return plain
 }
 
-func changes(keys []backlog.Invalidation) []l2.Change {
+func changes(keys []outbox.Invalidation) []l2.Change {
 	plain := make([]l2.Change, len(keys))
 	for i, key := range keys {
 		plain[i] = key.Change
@@ -79,11 +82,11 @@ func changes(keys []backlog.Invalidation) []l2.Change {
 }
 
 // addToFilters tells the caches' filters that the keys may exist, and returns the failures by cache.
-func (r *Remote) addToFilters(ctx context.Context, keys []backlog.Invalidation) map[string]error {
+func (r *Remote) addToFilters(ctx context.Context, keys []outbox.Invalidation) map[string]error {
 	return r.Store.AddToFilters(ctx, filteredByCache(keys))
 }
 
-func filteredByCache(keys []backlog.Invalidation) map[string][]string {
+func filteredByCache(keys []outbox.Invalidation) map[string][]string {
 	texts := map[string][]string{}
 	for _, key := range keys {
 		if key.Filtered {
@@ -94,7 +97,7 @@ func filteredByCache(keys []backlog.Invalidation) map[string][]string {
 }
 
 // sendKeys adds keys to their filters, then invalidates them and releases their locks.
-func (r *Remote) sendKeys(ctx context.Context, keys []backlog.Invalidation) []l2.Result {
+func (r *Remote) sendKeys(ctx context.Context, keys []outbox.Invalidation) []l2.Result {
 	notAdded := r.addToFilters(ctx, keys)
 	results := r.Store.InvalidateEach(ctx, changes(keys))
 	for i, key := range keys {
@@ -103,8 +106,8 @@ func (r *Remote) sendKeys(ctx context.Context, keys []backlog.Invalidation) []l2
 	return results
 }
 
-func (r *Remote) sendValue(ctx context.Context, key backlog.Invalidation, record *l2.Record) (stored bool, err error) {
-	if err = r.addToFilters(ctx, []backlog.Invalidation{key})[key.Cache]; err == nil {
+func (r *Remote) sendValue(ctx context.Context, key outbox.Invalidation, record *l2.Record) (stored bool, err error) {
+	if err = r.addToFilters(ctx, []outbox.Invalidation{key})[key.Cache]; err == nil {
 		deadline := clock.Now().Add(2 * r.Store.Timeout(len(record.Payload))) // one round trip to queue behind, and its own
 		stored, err = r.Store.Set(ctx, key.Change, record, deadline)
 		if !errors.Is(err, l2.ErrDown) { // it may yet arrive, and the replay must come after it
@@ -112,7 +115,7 @@ func (r *Remote) sendValue(ctx context.Context, key backlog.Invalidation, record
 		}
 	}
 	if err != nil {
-		r.postpone([]backlog.Invalidation{key}, nil)
+		_ = r.postponeKeys([]outbox.Invalidation{key}, true) // what is owed is never refused
 	}
 	return stored, err
 }

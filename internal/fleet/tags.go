@@ -15,7 +15,7 @@ func (n *Node) DeleteTags(ctx context.Context, tags ...string) (err error) {
 	if err := CheckTags(tags); err != nil {
 		return err
 	}
-	strong := slices.ContainsFunc(n.allCaches(), func(c *Cache) bool { return c.Strong })
+	strong := slices.ContainsFunc(n.allCaches(), func(c *Cache) bool { return c.agreed.Load().Strong })
 	for batch := range slices.Chunk(tags, Batch) {
 		targets := make([]l2.Target, len(batch))
 		for i, tag := range batch {

@@ -8,7 +8,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/tiercache/tiercache/internal/fleet/backlog"
+	"github.com/tiercache/tiercache/internal/fleet/outbox"
 )
 
 // LateCommit is how long after a failed write its commit may still land. Its driver may have stopped
@@ -76,7 +76,8 @@ func (l *Lock) Unlock(ctx context.Context, committed bool) error {
 	l.stopRenewing()
 	for i, key := range l.keys {
 		key.cache.Sent.Add(1)
-		l.keys[i].Spare = key.cache.spareFromNow()
+		l.keys[i].Invalidation = key.cache.keyChange(key.Text).Invalidation // the fleet's settings may have changed
+		l.keys[i].Lock = key.Lock
 		if !committed {
 			l.keys[i].Lag += LateCommit
 		}
@@ -90,7 +91,7 @@ func (l *Lock) abandon() {
 	l.stopRenewing()
 	for _, key := range l.keys {
 		if key.Lock.Token != "" {
-			l.node.Remote.postpone([]backlog.Invalidation{key.Invalidation}, nil)
+			_ = l.node.Remote.postponeKeys([]outbox.Invalidation{key.Invalidation}, true) // what is owed is never refused
 		}
 	}
 }

@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/tiercache/tiercache/internal/clock"
-	"github.com/tiercache/tiercache/internal/fleet/backlog"
+	"github.com/tiercache/tiercache/internal/fleet/outbox"
 	"github.com/tiercache/tiercache/internal/tasks"
 	"github.com/tiercache/tiercache/invalidation"
 	"github.com/tiercache/tiercache/l2"
@@ -31,7 +31,7 @@ type change struct {
 
 // keyChange is the invalidation of one key.
 type keyChange struct {
-	backlog.Invalidation
+	outbox.Invalidation
 	cache *Cache
 }
 
@@ -52,11 +52,11 @@ type receipt struct {
 	refused  error                 // why some of it has been neither sent nor deferred
 }
 
-// apply is every write but a Put. Its only error is ErrDeferred, unless the backlog is full of what
+// apply is every write but a Put. Its only error is ErrDeferred, unless the outbox is full of what
 // cannot become a Clear.
 //
 // The change is applied here after it is sent or deferred. That ends each fetch that began before
-// Redis had the write, or before the backlog did.
+// Redis had the write, or before the outbox did.
 func (n *Node) apply(ctx context.Context, to destination, ch change) error {
 	sent := to.send(ctx, ch)
 	n.applyHere(ch, sent)
@@ -96,7 +96,7 @@ func (ch change) toConfirm(sent receipt) (notices []*invalidation.Message) {
 		}
 	}
 	for i, key := range ch.keys {
-		if !key.cache.Strong || (sent.lockHeld != nil && sent.lockHeld[i]) {
+		if !key.cache.agreed.Load().Strong || (sent.lockHeld != nil && sent.lockHeld[i]) {
 			continue
 		}
 		if len(notices) == 0 || notices[len(notices)-1].Cache != key.Cache {
@@ -109,7 +109,8 @@ func (ch change) toConfirm(sent receipt) (notices []*invalidation.Message) {
 }
 
 func (c *Cache) keyChange(text string) keyChange {
-	key := backlog.Invalidation{Change: l2.Change{Cache: c.Name, Text: text, Lag: c.ReplicaLag, Spare: c.spareFromNow()}, Filtered: c.Filtered}
+	fleet := c.agreed.Load()
+	key := outbox.Invalidation{Change: l2.Change{Cache: c.Name, Text: text, Lag: fleet.ReplicaLag, Spare: c.spareFromNow()}, Filtered: fleet.Filtered}
 	if c.orderUnchecked.Load() || c.Refusal() != nil {
 		key.Order = c.Keys
 	}
@@ -153,7 +154,7 @@ func (c *Cache) Set(ctx context.Context, text string, value *Value) error {
 // Clear voids all of the cache's entries everywhere. Its only error is ErrDeferred.
 func (c *Cache) Clear(ctx context.Context) error {
 	c.Sent.Add(1)
-	return c.node.apply(ctx, c.destination, change{targets: []l2.Target{l2.CacheTarget(c.Name)}, strong: c.Strong})
+	return c.node.apply(ctx, c.destination, change{targets: []l2.Target{l2.CacheTarget(c.Name)}, strong: c.agreed.Load().Strong})
 }
 
 // MaxBypass is the longest that a cache can be bypassed for.
@@ -171,5 +172,5 @@ func (c *Cache) Bypass(ctx context.Context, d time.Duration) error {
 		c.Sent.Add(1)
 		targets = append(targets, l2.CacheTarget(c.Name))
 	}
-	return c.node.apply(ctx, c.destination, change{targets: targets, strong: c.Strong})
+	return c.node.apply(ctx, c.destination, change{targets: targets, strong: c.agreed.Load().Strong})
 }

@@ -43,7 +43,7 @@ var _ = Describe("A write", func() {
 	})
 
 	It("in several batches reports one that was refused before any that was deferred", func() {
-		deferred, refused := fmt.Errorf("%w: no reply", ErrDeferred), backlogFull("tags")
+		deferred, refused := fmt.Errorf("%w: no reply", ErrDeferred), outboxFull("tags")
 		Expect(worse(deferred, refused)).To(MatchError(ErrUnavailable))
 		Expect(worse(refused, deferred)).To(MatchError(ErrUnavailable))
 		Expect(worse(deferred, nil)).To(MatchError(ErrDeferred))

@@ -16,9 +16,9 @@ redis.call('ZREM', key, '')
 -- open returns the epoch and counter. If Redis has less than the caller knows of, it starts a new
 -- epoch, which voids every entry. If only writes to keys are lost, the records and the lineage stay, so
 -- that values which cannot be loaded again can still be judged.
-local function open(knownEpoch, knownCounter, keysLost, recordsLost)
+local function open(knownEpoch, knownCounter, keysLost)
   local epoch, counter = get('epoch'), get('counter')
-  local intact = epoch > 0 and epoch >= knownEpoch and counter >= knownCounter and not recordsLost
+  local intact = epoch > 0 and epoch >= knownEpoch and counter >= knownCounter
   if intact and not keysLost then return epoch, counter, false end
   if intact and get('c:#lineage') == 0 then put('c:#lineage', epoch) end
   epoch = math.max(now, counter + 1, knownCounter + 1)
@@ -26,6 +26,5 @@ local function open(knownEpoch, knownCounter, keysLost, recordsLost)
   put('counter', epoch)
   -- Last, since a migrating slot refuses a key that is gone.
   if not intact then redis.call('ZREMRANGEBYSCORE', key, whole(1 - epoch), '+inf') end
-  if KEYS[2] then redis.call('HSET', KEYS[2], 'epoch', whole(epoch)) end
   return epoch, epoch, true
 end

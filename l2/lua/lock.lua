@@ -1,10 +1,10 @@
 -- lock: takes a key's exclusive lock, which removes its record and lease. Readers that queued
 -- behind the last lock go first, then the writer that has waited longest.
-local lag, token, spare, waitingSince, queues = tonumber(ARGV[5]), ARGV[6], ARGV[7], tonumber(ARGV[8]), ARGV[9] == '1'
+local lag, token, waitingSince, queues = tonumber(ARGV[1]), ARGV[2], tonumber(ARGV[4]), ARGV[5] == '1'
 
 if guard.kind == LOCK and guard.token == token then -- sent twice; its holder counts the term from now
   extendLock(lag)
-  return { 0, guard.since, 0 }
+  return { guard.since, 0 }
 end
 
 local behindOlder = guard.watched > 1 and guard.watched < waitingSince
@@ -19,11 +19,11 @@ if busyUntil > now then
     guard.watched = waitingSince
     saveGuard()
   end
-  return { 0, 0, busyUntil - now }
+  return { 0, busyUntil - now }
 end
 
 guard.kind, guard.token, guard.since = LOCK, token, now
 guard.waiting, guard.turn, guard.watched = 0, 0, 0
 guard.counter = guard.marker
 extendLock(lag)
-return { publish(spare), now, 0 }
+return { now, 0 }

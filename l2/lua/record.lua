@@ -1,7 +1,7 @@
--- record: voids whole caches or tags, ARGV[8..], in constant time each.
-local knownEpoch, knownCounter, limit = tonumber(ARGV[5]), tonumber(ARGV[6]), tonumber(ARGV[7])
-if behind(knownEpoch, knownCounter) then return { 0, 0 } end -- the caller mends it first
-local epoch, before = open(knownEpoch, knownCounter, false, false)
+-- record: voids whole caches or tags, ARGV[6..], in constant time each.
+local channel, message, knownEpoch, knownCounter, limit = ARGV[1], ARGV[2], tonumber(ARGV[3]), tonumber(ARGV[4]), tonumber(ARGV[5])
+if behind(knownEpoch, knownCounter) then return { 0 } end -- the caller restores it first
+local epoch, before = open(knownEpoch, knownCounter, false)
 
 local function settings() return redis.call('ZRANGEBYSCORE', key, '-inf', -1) end
 
@@ -18,7 +18,7 @@ local function raiseFloor(floor, retiring)
 end
 
 local counter = math.max(before, now - 1)
-for i = 8, #ARGV do
+for i = 6, #ARGV do
   counter = counter + 1
   local setting = string.match(ARGV[i], '^c:[^=]+=') -- such a target replaces those that begin as it does
   for _, old in ipairs(setting and settings() or {}) do
@@ -39,4 +39,5 @@ if excess > 0 then
   redis.call('ZREMRANGEBYSCORE', key, 1, whole(floor))
   raiseFloor(floor, keepFor > 0)
 end
-return { publish(digits(epoch) .. digits(before) .. digits(counter)), epoch, before, counter }
+redis.call('PUBLISH', channel, message .. digits(0) .. digits(epoch) .. digits(before) .. digits(counter))
+return { epoch, before, counter }

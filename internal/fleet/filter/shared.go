@@ -18,15 +18,24 @@ const writersWait = 3 * time.Second
 // Shared is a pair of bitmaps in Redis: one is in use while the other is built. Writers add their
 // keys with l2.Store.AddToFilters.
 type Shared struct {
-	Store *l2.Store
-	Judge *validity.Judge
+	Store    *l2.Store
+	Judge    *validity.Judge
+	Standing func() Standing
+}
+
+// Standing says whether the bitmaps have been told of every write.
+type Standing struct {
+	Usable bool    // every writer adds its keys, and Redis is not known to have lost any
+	Since  l2.Time // a bitmap from before may lack some
+	Losses uint64  // changes with each loss
 }
 
 // Rejects implements Bitmaps.
 func (s Shared) Rejects(ctx context.Context, texts []string) []bool {
 	rejected := make([]bool, len(texts))
+	before := s.Standing()
 	bitmaps, err := s.Store.Probe(ctx, s.Judge.Cache, texts)
-	if b := s.inUse(&bitmaps); err == nil && b != nil && len(b.Answers) == len(texts) {
+	if b := s.inUse(&bitmaps, before); err == nil && b != nil && s.Standing() == before && len(b.Answers) == len(texts) {
 		for i, answer := range b.Answers {
 			rejected[i] = answer == '0'
 		}
@@ -34,9 +43,10 @@ func (s Shared) Rejects(ctx context.Context, texts []string) []bool {
 	return rejected
 }
 
-func (s Shared) inUse(bitmaps *[2]l2.Bitmap) (newest *l2.Bitmap) {
+func (s Shared) inUse(bitmaps *[2]l2.Bitmap, standing Standing) (newest *l2.Bitmap) {
 	for i := range bitmaps {
-		if b := &bitmaps[i]; b.Ready && s.Judge.Accepts(b.Stamp, nil) && (newest == nil || b.BuiltAt > newest.BuiltAt) {
+		b := &bitmaps[i]
+		if standing.Usable && b.Ready && b.BuiltAt >= standing.Since && s.Judge.Accepts(b.Stamp, nil) && (newest == nil || b.BuiltAt > newest.BuiltAt) {
 			newest = b
 		}
 	}
@@ -45,7 +55,8 @@ func (s Shared) inUse(bitmaps *[2]l2.Bitmap) (newest *l2.Bitmap) {
 
 func (s Shared) inspect(ctx context.Context, p Plan) (status Status, build func() error) {
 	bitmaps, err := s.Store.Probe(ctx, s.Judge.Cache, nil)
-	inUse, due := s.inUse(&bitmaps), err == nil && !bitmaps[0].Building() && !bitmaps[1].Building()
+	standing := s.Standing()
+	inUse, due := s.inUse(&bitmaps, standing), err == nil && standing.Usable && !bitmaps[0].Building() && !bitmaps[1].Building()
 	if inUse != nil {
 		status = Status{Ready: true, Keys: inUse.Keys}
 		// Only a larger shape replaces another, or two versions of a program would take turns forever.

@@ -2,6 +2,12 @@
 // no I/O, read no clock and take no lock: their owner tells them what happened.
 package health
 
+import (
+	"time"
+
+	"github.com/tiercache/tiercache/internal/clock"
+)
+
 // Mode is what an instance can rely on.
 type Mode int32
 
@@ -21,6 +27,23 @@ type Breaker struct {
 	cause    error
 	suspect  bool // something has failed since the last heartbeat began
 	deciding bool // the heartbeat under way follows a failure
+
+	outage                Outage     // the latest
+	steadySince, lastBeat clock.Time // of the heartbeats that have succeeded without a break
+}
+
+// steadyGap is the longest time between two heartbeats that is no break.
+const steadyGap = time.Second
+
+// Outage is the latest.
+func (b *Breaker) Outage() Outage { return b.outage }
+
+// SteadyFor is for how long every heartbeat has succeeded. It is negative if that is not so now.
+func (b *Breaker) SteadyFor(now clock.Time) time.Duration {
+	if now.Sub(b.lastBeat) > steadyGap {
+		return -time.Second
+	}
+	return now.Sub(b.steadySince)
 }
 
 // Transition is what a heartbeat changed.
@@ -47,18 +70,30 @@ func (b *Breaker) Suspect() { b.suspect = true }
 func (b *Breaker) BeginBeat() { b.deciding, b.suspect = b.suspect, false }
 
 // EndBeat notes the heartbeat's result.
-func (b *Breaker) EndBeat(err error) Transition {
+func (b *Breaker) EndBeat(err error, now clock.Time) Transition {
 	if err != nil {
-		if b.Suspect(); !b.deciding {
+		if b.lastBeat, b.suspect = 0, true; !b.deciding {
 			return Unchanged
 		}
+	} else {
+		if b.SteadyFor(now) < 0 {
+			b.steadySince = now
+		}
+		b.lastBeat = now
 	}
+	return b.Set(err, now)
+}
+
+// Set opens the breaker for a cause, or closes it for nil.
+func (b *Breaker) Set(cause error, now clock.Time) Transition {
 	wasUp, wasOpen := b.up, b.cause != nil
-	b.up, b.cause = err == nil, err
+	b.up, b.cause = cause == nil, cause
 	switch {
 	case !b.up && !wasOpen:
+		b.outage = Outage{Began: now}
 		return Opened
 	case b.up && wasOpen:
+		b.outage.Ended = now
 		return Recovered
 	case b.up && !wasUp:
 		return Connected

@@ -13,7 +13,6 @@ const EchoLimit = 1500 * time.Millisecond
 // fall silent without failing. The zero Hearing hears nothing.
 type Hearing struct {
 	hears     bool
-	firstEcho uint64 // of the unbroken chain
 	lastEcho  uint64
 	deadline  clock.Time // for the next echo
 	deafSince clock.Time
@@ -50,16 +49,7 @@ func (h *Hearing) Heard(number uint64, sent, now clock.Time) Echo {
 	if unbroken {
 		return Unbroken
 	}
-	h.firstEcho = number
 	return AfterGap
-}
-
-// Chain numbers the first and last of the echoes that have come without a gap. They are 0 while deaf.
-func (h *Hearing) Chain() (first, last uint64) {
-	if !h.hears {
-		return 0, 0
-	}
-	return h.firstEcho, h.lastEcho
 }
 
 // Lose notes that messages may have been lost. The next echo has this much patience.

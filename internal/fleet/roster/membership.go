@@ -5,6 +5,7 @@ package roster
 
 import (
 	"context"
+	"sync"
 	"sync/atomic"
 
 	"golang.org/x/sync/semaphore"
@@ -27,14 +28,16 @@ type Membership struct {
 
 	registry Registry
 	rejoin   func(context.Context) error
+	heeded   func() bool
 	caches   atomic.Int32
 	busy     *semaphore.Weighted // keeps a renewal from overtaking a resignation
+	mu       sync.Mutex          // and this from overtaking an interruption
 }
 
 // NewMembership returns a Membership that is not held. Before it is held after any break, rejoin must make up
-// for the writes that did not wait for this instance.
-func NewMembership(registry Registry, rejoin func(context.Context) error) *Membership {
-	return &Membership{registry: registry, rejoin: rejoin, busy: semaphore.NewWeighted(1)}
+// for the writes that did not wait for this instance. It is not held while heeded is false.
+func NewMembership(registry Registry, rejoin func(context.Context) error, heeded func() bool) *Membership {
+	return &Membership{registry: registry, rejoin: rejoin, heeded: heeded, busy: semaphore.NewWeighted(1)}
 }
 
 // Held reports whether writers wait for this instance.
@@ -61,6 +64,13 @@ func (p *Membership) RemoveCache(ctx context.Context) {
 	}
 }
 
+// Interrupt ends the membership, once heeded has become false.
+func (p *Membership) Interrupt() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.until.Store(0)
+}
+
 // Renew takes the membership or extends it, if it is wanted. Call it only while the bus is heard, so that
 // a deaf instance lapses.
 func (p *Membership) Renew(ctx context.Context) {
@@ -68,7 +78,7 @@ func (p *Membership) Renew(ctx context.Context) {
 		return
 	}
 	defer p.busy.Release(1)
-	if !p.Wanted() {
+	if !p.Wanted() || !p.heeded() {
 		return
 	}
 	sent := clock.Now()
@@ -78,7 +88,9 @@ func (p *Membership) Renew(ctx context.Context) {
 		p.until.Store(0)
 		err = p.rejoin(ctx)
 	}
-	if err == nil {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if err == nil && p.heeded() {
 		p.until.Store(int64(sent.Add(l2.RosterLease)))
 	}
 }

@@ -31,6 +31,8 @@ type Judge struct {
 	ReplicaLag time.Duration
 	// Member is set for a strong cache, whose copies count only while writers wait for this instance.
 	Member func() bool
+
+	unmarkedUntil atomic.Int64 // a clock.Time
 }
 
 // Barrier is the Seq from which copies are Valid, the roster aside. While the bus is not heard, no
@@ -128,10 +130,15 @@ func (j *Judge) LagDeadline(tags []string) clock.Time {
 	}
 	j.mu.RLock()
 	defer j.mu.RUnlock()
-	if v := j.lastVoiding(tags); v.seq != 0 {
-		return v.at.Add(j.ReplicaLag)
+	if last := max(j.lastVoiding(tags).at, clock.Time(j.unmarkedUntil.Load())); last != 0 {
+		return last.Add(j.ReplicaLag)
 	}
 	return 0
+}
+
+// ExpectUnmarkedWrites says that for so long any key may be written by an instance that leaves no lag deadline.
+func (j *Judge) ExpectUnmarkedWrites(d time.Duration) {
+	j.unmarkedUntil.Store(int64(clock.Now().Add(d)))
 }
 
 // AnyTag stands for the tags of an answer that has none to show. It is too long to be a real one.

@@ -165,7 +165,7 @@ func (l *Ledger) Record(targets []l2.Target, stamp l2.Stamp, before int64) bool 
 }
 
 // Merge takes in what a heartbeat fetched.
-func (l *Ledger) Merge(control l2.Control, redis *l2.Clock) {
+func (l *Ledger) Merge(control l2.Control) {
 	defer l.write()()
 	if control.Stamp.Epoch != l.latest.Epoch {
 		l.epochBegan, l.latest, l.synced = l.advance(false), control.Stamp, 0
@@ -173,8 +173,8 @@ func (l *Ledger) Merge(control l2.Control, redis *l2.Clock) {
 		l.lastTag = voiding{}
 	}
 	for _, r := range control.Records {
-		if r.Counter > l.synced {
-			l.void(r.Target, r.Counter, min(clock.Now(), redis.Local(l2.Time(r.Counter))))
+		if _, tag := r.Target.Tag(); !tag || r.Counter > l.allTags.counter {
+			l.void(r.Target, r.Counter, min(clock.Now(), l.Clock.Local(l2.Time(r.Counter))))
 		}
 	}
 	l.latest.Counter = max(l.latest.Counter, control.Stamp.Counter)

@@ -1,0 +1,123 @@
+package trust
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+
+	"github.com/tiercache/tiercache/internal/clock"
+	"github.com/tiercache/tiercache/l2"
+)
+
+// Asking the log what it still has. Each check stands alone, so the server may change between any two.
+
+const (
+	tipsPerCheck = 256
+	// lookBack is how much of a log is read by an instance that has lost its place, to learn what has been replayed.
+	lookBack = 4096
+)
+
+// Query is what the next check is to ask.
+func (t *Tail) Query(now clock.Time) (q l2.Query) {
+	q.Marks = slices.Clone(t.tips[:min(len(t.tips), tipsPerCheck)])
+	// An audit asks ever further apart, so that each check leaves a fifth of the lost entries at most.
+	for back := 0; back < len(t.chain) && (back == 0 || t.auditing); back += 1 + back/4 {
+		q.Marks = append(q.Marks, t.chain[len(t.chain)-1-back].Mark)
+	}
+	switch {
+	case len(t.chain) == 0:
+		q.ReadFrom = t.restart
+	case t.behind() && now >= t.expectedBy:
+		q.ReadFrom = t.Cursor().Number
+	}
+	return q
+}
+
+func (c Checked) apply(t *Tail, now clock.Time, do *Effects) {
+	t.auditing = slices.ContainsFunc(c.Verdicts, func(v l2.Verdict) bool { return v != l2.Held })
+	if t.auditing {
+		t.giveUp(c, do)
+	} else {
+		t.vouch(c)
+	}
+	if c.Torn {
+		t.chain, t.restart = nil, 0
+	}
+	t.read(c, do)
+
+	if t.expected = min(t.expected, c.Head.Number); !t.behind() {
+		t.expected, t.expectedBy = c.Published, now.Add(onItsWay)
+	}
+	t.keepUp(now, do)
+	_, examined := t.Marks()
+	do.Check = do.Check || t.auditing || !examined
+}
+
+// vouch lets the last of the marks that one server has stand for the others.
+func (t *Tail) vouch(c Checked) {
+	known := slices.DeleteFunc(slices.Clone(c.Marks), func(m mark) bool { return !t.knows(m) })
+	if len(known) > 0 {
+		last := slices.MaxFunc(known, byNumber)
+		t.tips = slices.DeleteFunc(t.tips, func(tip mark) bool { return tip != last && slices.Contains(known, tip) })
+		t.join()
+	}
+	t.server = c.Server
+}
+
+// giveUp takes out what the log does not have.
+func (t *Tail) giveUp(c Checked, do *Effects) {
+	var loose []entry
+	cut, chainLost := len(t.chain), false
+	for i, m := range c.Marks {
+		body, isLoose := t.loose[m]
+		at, chained := t.find(m)
+		switch verdict := c.Verdicts[i]; {
+		case verdict == l2.Held:
+		case isLoose:
+			if delete(t.loose, m); verdict == l2.Lost || body != "" {
+				loose = append(loose, entry{Mark: m, Body: body})
+			}
+		case chained && verdict == l2.Lost:
+			cut, chainLost = min(cut, at), true
+		case chained && at == len(t.chain)-1:
+			cut = 0
+		}
+	}
+	switch {
+	case chainLost:
+		do.Lost = slices.Clone(t.chain[cut:])
+	// The log cannot tell. It has only been trimmed or evicted, if this is the same server.
+	case cut < len(t.chain) && (c.Server == "" || c.Server != t.server):
+		do.Lost = slices.Clone(t.chain[1:])
+	}
+	if t.chain = t.chain[:cut]; cut == 0 {
+		t.restart = max(c.Head.Number-lookBack, 1)
+	}
+	slices.SortFunc(loose, func(a, b entry) int { return byNumber(a.Mark, b.Mark) })
+	do.Lost, do.Claimed = append(do.Lost, loose...), c.Claimed
+	t.tips = slices.SortedFunc(maps.Keys(t.loose), byNumber) // whichever vouched for them may be among the lost
+}
+
+// read takes in a page of the stream, which begins a new chain if there is none.
+func (t *Tail) read(c Checked, do *Effects) {
+	if len(t.chain) == 0 {
+		first := c.Page.After
+		if t.restart == 0 {
+			first = c.Head
+		}
+		if first == (mark{}) || (t.auditing && t.restart != 0) {
+			t.restart = max(c.Head.Number-lookBack, 1)
+			return
+		}
+		t.extend(entry{Mark: first, Body: t.loose[first]})
+		t.expected, t.expectedBy, do.Gap = c.Head.Number, 0, true
+	}
+	if c.Page.After == t.Cursor() || t.knows(c.Page.After) {
+		t.learn(c.Page, do)
+	}
+	t.join()
+}
+
+func byNumber(a, b mark) int {
+	return cmp.Or(cmp.Compare(a.Number, b.Number), cmp.Compare(a.Token, b.Token))
+}
