@@ -3,6 +3,7 @@ package memredis
 import (
 	"fmt"
 	"net/netip"
+	"slices"
 	"strings"
 
 	"github.com/alicebob/miniredis/v2/server"
@@ -80,15 +81,17 @@ func (m *master) redirect(keys []string, asked bool) string {
 		}
 	}
 	importer, migrating := m.migrating[slot]
+	importing := migrating && asked && m.masters[importer] == m
+	several := slices.ContainsFunc(keys, func(key string) bool { return key != keys[0] })
 	switch owner := m.masters[m.owner(slot)]; {
-	case migrating && asked && m.masters[importer] == m:
-		return ""
-	case owner != m:
+	case owner != m && !importing:
 		return fmt.Sprintf("MOVED %d %s", slot, owner.addr)
-	case migrating && !m.exists(keys[0]):
-		return fmt.Sprintf("ASK %d %s", slot, m.masters[importer].addr)
+	case !migrating || (importing && !several) || !slices.ContainsFunc(keys, func(key string) bool { return !m.exists(key) }):
+		return ""
+	case importing || slices.ContainsFunc(keys, m.exists):
+		return "TRYAGAIN Multiple keys request during rehashing of slot"
 	}
-	return ""
+	return fmt.Sprintf("ASK %d %s", slot, m.masters[importer].addr)
 }
 
 // writeSlots answers CLUSTER SLOTS.

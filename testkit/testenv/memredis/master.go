@@ -18,9 +18,11 @@ type master struct {
 	data   *miniredis.Miniredis
 	server *server.Server
 	dead   bool
+	life   uint32 // makes its master_replid
 
 	aged    map[string]time.Time // when each key's TTL was last brought up to date
 	sources map[string]string    // of scripts, by SHA-1
+	streams map[string]entries
 	asking  map[*server.Peer]bool
 
 	// Commands reach miniredis through this peer, which the hook lets pass.
@@ -29,8 +31,9 @@ type master struct {
 }
 
 func (d *Deployment) startMaster(addr string, data Snapshot) *master {
+	d.lives++
 	m := &master{
-		Deployment: d, addr: addr, data: miniredis.NewMiniRedis(),
+		Deployment: d, addr: addr, data: miniredis.NewMiniRedis(), life: d.lives, streams: map[string]entries{},
 		aged: map[string]time.Time{}, sources: map[string]string{}, asking: map[*server.Peer]bool{},
 	}
 	first, _ := m.data.Dial() // starts it with no listener, which cannot fail
@@ -45,20 +48,20 @@ func (d *Deployment) startMaster(addr string, data Snapshot) *master {
 
 // intercept reports whether it has answered a client's command.
 func (m *master) intercept(client *server.Peer, name string, args ...string) bool {
-	switch name {
-	case "HELLO", "CLIENT", "PING", "SUBSCRIBE", "UNSUBSCRIBE", "COMMAND": // about the connection
-		return false
-	}
 	if client == m.inner {
 		return false
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
+	asked := m.asking[client]
+	delete(m.asking, client)
+	switch name {
+	case "HELLO", "CLIENT", "PING", "SUBSCRIBE", "UNSUBSCRIBE", "COMMAND": // about the connection
+		return false
+	}
 	if m.dead {
 		return true
 	}
-	asked := m.asking[client]
-	delete(m.asking, client)
 	switch redirect := m.redirect(keysOf(name, args), asked); {
 	case redirect != "":
 		client.WriteError(redirect)
@@ -96,7 +99,16 @@ func (m *master) run(name string, args []string) []byte {
 		m.age(key)
 	}
 	m.replies.Reset()
-	m.server.Dispatch(m.inner, append([]string{name}, args...))
+	switch {
+	case name == "INFO" && m.infoRefused:
+		m.inner.WriteError("NOPERM this user has no permissions to run the 'info' command")
+	case name == "INFO" && len(args) == 1 && strings.EqualFold(args[0], "replication"):
+		m.writeInfo(m.inner)
+	case len(args) > 0 && (name == "XADD" || name == "XLEN" || name == "XRANGE" || name == "XREVRANGE"):
+		m.runStream(m.inner, name, args[0], args[1:])
+	default:
+		m.server.Dispatch(m.inner, append([]string{name}, args...))
+	}
 	m.inner.Flush()
 	return m.replies.Bytes()
 }

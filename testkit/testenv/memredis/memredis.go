@@ -19,6 +19,9 @@ type Deployment struct {
 	moved     map[int]int // slots, to the master that has been given them
 	migrating map[int]int // slots, to the master that is importing them
 	scripts   *interpreter
+
+	lives       uint32 // starts of a server so far, restarts included
+	infoRefused bool
 }
 
 // New starts a server, or a Cluster if there are several masters.

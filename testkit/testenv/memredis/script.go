@@ -14,8 +14,9 @@ import (
 // interpreter runs scripts in one Lua state, as Redis does. miniredis builds a state for each call,
 // which is nearly all that the call costs.
 type interpreter struct {
-	state *lua.LState
-	on    *master // where the script is running
+	state   *lua.LState
+	on      *master // where the script is running
+	failure string  // of the last redis.call that failed
 }
 
 // compiled has each script's *lua.FunctionProto by its SHA-1. All states share it: a spec is short beside a compilation.
@@ -28,7 +29,8 @@ func newInterpreter() *interpreter {
 		"call": func(l *lua.LState) int {
 			in.call(l)
 			if reply, ok := l.Get(-1).(*lua.LTable); ok && reply.RawGetString("err") != lua.LNil {
-				l.RaiseError("%s", reply.RawGetString("err"))
+				in.failure = reply.RawGetString("err").String()
+				l.RaiseError("%s", in.failure)
 			}
 			return 1
 		},
@@ -48,11 +50,14 @@ func (m *master) eval(client *server.Peer, name string, args []string) {
 	}
 	keys := keysOf(name, args)
 	result, err := m.scripts.run(m, sha, keys, args[2+len(keys):])
-	if err != nil {
+	switch failure := m.scripts.failure; {
+	case err == nil:
+		writeResult(client, result)
+	case failure != "" && strings.Contains(err.Error(), failure): // it keeps its code, such as OOM
+		client.WriteError(failure + " script: " + sha)
+	default:
 		client.WriteError("ERR " + err.Error())
-		return
 	}
-	writeResult(client, result)
 }
 
 func (in *interpreter) run(m *master, sha string, keys, args []string) (result lua.LValue, err error) {

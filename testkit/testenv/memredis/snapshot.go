@@ -1,6 +1,9 @@
 package memredis
 
-import "time"
+import (
+	"slices"
+	"time"
+)
 
 // Snapshot is a master's data at one moment. The zero Snapshot is empty.
 type Snapshot struct{ keys map[string]value }
@@ -10,6 +13,7 @@ type value struct {
 	text    string
 	fields  []string
 	scores  map[string]float64
+	stream  *entries
 	expires time.Time
 }
 
@@ -32,6 +36,8 @@ func (m *master) dump(key string) (v value) {
 		for _, name := range names {
 			v.fields = append(v.fields, name, m.data.HGet(key, name))
 		}
+	case "stream":
+		v.stream = &entries{slices.Clip(m.streams[key].list), m.streams[key].last}
 	case "zset":
 		v.scores = map[string]float64{}
 		members, _ := m.data.ZMembers(key)
@@ -53,6 +59,8 @@ func (m *master) restore(key string, v value) {
 		return
 	case v.fields != nil:
 		m.data.HSet(key, v.fields...)
+	case v.stream != nil:
+		m.putStream(key, *v.stream)
 	case v.scores != nil:
 		for member, score := range v.scores {
 			_, _ = m.data.ZAdd(key, score, member)
