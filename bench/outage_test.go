@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math"
 	"slices"
 	"sync"
 	"testing"
@@ -65,7 +64,6 @@ func BenchmarkJitter(b *testing.B) {
 		store, err := l2.New(l2.Config{Redis: server.Client, Prefix: "tier", Timeout: time.Second})
 		rig.Must(tb, err)
 		defer store.Close(bg)
-		store.Adopt(math.MaxInt64) // it only looks, so any epoch will do
 
 		early := make([]float64, keys) // as a share of the range
 		rig.Spread(tb, 256, 0, keys, rig.Each(func(id int) error {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"strings"
 	"time"
 
 	. "github.com/onsi/ginkgo/v2"
@@ -32,7 +33,6 @@ var _ = Describe("What a real Redis publishes", func() {
 		messages = subscription.Channel()
 		// The counter follows the clock when it can; one from the future counts on by ones.
 		Must(rdb.ZAdd(ctx, "tier:#control", redis.Z{Member: "epoch", Score: -epoch}, redis.Z{Member: "counter", Score: -(epoch + 9)}).Result())
-		Must(rdb.HSet(ctx, "tier:#history", "epoch", int64(epoch)).Result())
 	})
 
 	start := func(cfg tier.Config[string, int]) (*tier.Client, *tier.Cache[string, int]) {
@@ -51,7 +51,7 @@ var _ = Describe("What a real Redis publishes", func() {
 		GinkgoHelper()
 		var m *redis.Message
 		Eventually(messages).Should(Receive(&m, HaveField("Payload", Satisfy(func(payload string) bool {
-			return payload[:2] == golden[:2] && payload[10:18] == golden[10:18]
+			return payload[:2] == golden[:2] && payload[10:19] == golden[10:19]
 		}))))
 		return m.Channel, m.Payload[:2] + sender + m.Payload[10:], m.Payload[2:10]
 	}
@@ -64,15 +64,24 @@ var _ = Describe("What a real Redis publishes", func() {
 	}
 	type cache = *tier.Cache[string, int]
 
-	DescribeTable("is the golden message", func(write func(*tier.Client, cache) error, golden string) {
-		Expect(write(start(tier.Config[string, int]{}))).To(Succeed())
-		isBroadcast(golden)
+	DescribeTable("is a golden batch, and then the keys alone for the last release", func(write func(cache) error) {
+		_, c := start(tier.Config[string, int]{})
+		Expect(write(c)).To(Succeed())
+		_, payload, _ := next("\x01W" + sender + noRequest + "\x04")
+		Expect(payload[18:27]).To(Equal("\x04#log\x02\x010\x28")) // the name, two items, the tag; two tokens and an entry
+		Expect(payload[43:45] + sender + payload[53:67]).To(Equal("\x00\x16" + goldenChanged))
+		Expect(payload[67:]).To(MatchRegexp(`^\d{16}$`))
+		Expect(isBroadcast(strings.TrimSuffix(goldenKeys, "0000000000000001"))).To(Equal(noRequest), "it comes from no instance")
 	},
-		Entry("for a Delete", func(_ *tier.Client, c cache) error { return c.Delete(ctx, "ann") }, goldenKeys),
-		Entry("for a Set", func(_ *tier.Client, c cache) error { return c.Set(ctx, "ann", 1) }, goldenKeys),
-		Entry("for an Update", func(_ *tier.Client, c cache) error {
-			return c.Update(ctx, "ann", func(context.Context) error { return nil })
-		}, goldenKeys),
+		Entry("for a Delete", func(c cache) error { return c.Delete(ctx, "ann") }),
+		Entry("for a Set", func(c cache) error { return c.Set(ctx, "ann", 1) }),
+		Entry("for an Update", func(c cache) error { return c.Update(ctx, "ann", func(context.Context) error { return nil }) }),
+	)
+
+	DescribeTable("is the golden message, with no count of writes", func(write func(*tier.Client, cache) error, golden string) {
+		Expect(write(start(tier.Config[string, int]{}))).To(Succeed())
+		isBroadcast(strings.Replace(golden, "0000000000000001", "0000000000000000", 1))
+	},
 		Entry("for a Clear", func(_ *tier.Client, c cache) error { return c.Clear(ctx) }, goldenClear),
 		Entry("for DeleteTags", func(c *tier.Client, _ cache) error { return c.DeleteTags(ctx, "guild:7", "eu") }, goldenTags),
 	)

@@ -3,6 +3,7 @@ package l2
 import (
 	"context"
 	"encoding/binary"
+	"sync"
 	"time"
 
 	"github.com/onsi/ginkgo/v2"
@@ -18,11 +19,11 @@ import (
 var _ = ginkgo.Describe("A value that cannot be loaded again", func() {
 	const key = "app:wallet:ann"
 	var (
-		ctx       = context.Background()
-		ann       = Change{Cache: "wallet", Text: "ann"}
-		rdb       *redis.Client
-		store     *Store
-		published []invalidation.Message
+		ctx   = context.Background()
+		ann   = Change{Cache: "wallet", Text: "ann"}
+		rdb   *redis.Client
+		store *Store
+		log   *remembering
 	)
 	// ahead has the store believe that Redis's clock is so far ahead of what it is.
 	ahead := func(d time.Duration) {
@@ -55,16 +56,14 @@ var _ = ginkgo.Describe("A value that cannot be loaded again", func() {
 	ginkgo.BeforeEach(func() {
 		server := Must(testenv.StartRedis())
 		ginkgo.DeferCleanup(server.Stop)
-		rdb = server.Client
+		rdb, log = server.Client, new(remembering)
 		store = Must(New(Config{
-			Redis: rdb, Prefix: "app", Timeout: time.Minute, Self: 7, Failed: func(string) {},
-			Published: func(m *invalidation.Message) { published = append(published, *m) },
+			Redis: rdb, Prefix: "app", Timeout: time.Minute, Self: 7, Logs: func(string, string) []Log { return []Log{log} },
 		}))
 		ginkgo.DeferCleanup(func() { store.Close(ctx) })
 		ahead(0)
 		old = record("old", time.Minute)
 		Expect(put(old)).To(Equal(Stored))
-		published = nil
 	})
 
 	ginkgo.It("is put in place of the old one, and of a load that is under way", func() {
@@ -73,23 +72,21 @@ var _ = ginkgo.Describe("A value that cannot be loaded again", func() {
 		Expect(put(record("new", 0))).To(Equal(Stored))
 		Expect(store.ReleaseEach(ctx, []Release{{Lease: lease, Action: Fill, Record: *old}})).To(Equal([]Result{{Held: false}}))
 		Expect(value()).To(Equal("new"))
-		Expect(published).To(HaveLen(1))
 	})
 
-	ginkgo.DescribeTable("changes and publishes nothing when it is not stored",
+	ginkgo.DescribeTable("changes nothing when it is not stored, and says that its entry needs no replay",
 		func(obstacle func(), want PutOutcome) {
 			obstacle()
-			published = nil
-			before, history := Must(rdb.Get(ctx, key).Result()), Must(rdb.HGetAll(ctx, "app:#history").Result())
+			before := Must(rdb.Get(ctx, key).Result())
 			Expect(put(record("new", 0))).To(Equal(want))
 			Expect(rdb.Get(ctx, key).Result()).To(Equal(before))
-			Expect(rdb.HGetAll(ctx, "app:#history").Result()).To(Equal(history))
-			Expect(published).To(BeEmpty())
+			Eventually(func() []invalidation.Mark { return log.fromEnd(0).Mends() }).Should(HaveLen(1))
+			Expect(log.fromEnd(0).Mends()).To(ConsistOf(log.fromEnd(1).Mark))
 		},
 		ginkgo.Entry("under an Update's lock", func() {
 			lock := ann
 			lock.Lock.Token = NewToken()
-			Expect(store.LockEach(ctx, []Change{lock}, 0)[0].Err).To(Succeed())
+			Expect(store.LockEach(ctx, []Change{lock}, 0, false)[0].Err).To(Succeed())
 		}, KeyLocked),
 		ginkgo.Entry("past its deadline", func() { ahead(-time.Hour) }, TooLate),
 		ginkgo.Entry("after a value that was stored since it was sent", func() { ahead(-90 * time.Second) }, Superseded),
@@ -127,20 +124,35 @@ var _ = ginkgo.Describe("A value that cannot be loaded again", func() {
 		Expect(value()).To(BeEmpty())
 	})
 
-	ginkgo.It("has its writes published with their Spare after the count, in lasting bytes", func() {
-		subscription := rdb.Subscribe(ctx, store.Channel())
-		ginkgo.DeferCleanup(subscription.Close)
-		Must(subscription.Receive(ctx))
+	ginkgo.It("has its writes logged with their Spare", func() {
 		store.Clock.bounds.Store(&offset{1_700_000_000_000_000, 1_700_000_000_000_000})
 		spare := Spare{Since: 42_000, Checksum: 0xffffffff}
 		invalidate(spare)
-
-		// version, kind, origin, request, cache, keys; count, time, checksum
-		golden := unhex("01 4b 0000000000000007 0000000000000000 06 77616c6c6574 01 03 616e6e") + "0000000000000002" + "1700000000000042" + "0000004294967295"
-		Expect(subscription.ReceiveMessage(ctx)).To(HaveField("Payload", golden))
-		heard := Must(invalidation.Decode(golden))
-		Expect(published).To(Equal([]invalidation.Message{heard}))
-		Expect(store.SpareOf(&heard)).To(Equal(spare))
-		Expect(store.SpareOf(&invalidation.Message{Numbers: []int64{2}})).To(BeZero())
+		logged := Must(log.fromEnd(0).Write())
+		Expect(logged.Since).To(BeEquivalentTo(1_700_000_000_000_042))
+		Expect(store.SpareOf(&logged)).To(Equal(spare))
 	})
 })
+
+// remembering is a Log that keeps its own entries, and believes every read.
+type remembering struct {
+	mu      sync.Mutex
+	entries []invalidation.Entry
+}
+
+func (*remembering) Tag() string                        { return FirstLog }
+func (*remembering) Marks() ([]invalidation.Mark, bool) { return nil, true }
+func (*remembering) Missed()                            {}
+func (*remembering) Tips() []invalidation.Mark          { return nil }
+
+func (l *remembering) Appended(a Appended) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.entries = append(l.entries, a.Entries...)
+}
+
+func (l *remembering) fromEnd(n int) invalidation.Entry {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.entries[len(l.entries)-1-n]
+}

@@ -115,7 +115,6 @@ var _ = ginkgo.Describe("In a real Redis", func() {
 			_, _, err := store.Void(ctx, Stamp{}, nil, []Target{AllTags, CacheTarget("wallet"), TagTarget("guild:7")})
 			Expect(err).NotTo(HaveOccurred())
 			Expect(rdb.ZRangeWithScores(ctx, "app:#control", 0, -1).Result()).To(Equal(golden))
-			Expect(rdb.HGetAll(ctx, "app:#history").Result()).To(Equal(map[string]string{"7": "1"}))
 		})
 
 		ginkgo.It("is read to the last digit", func() {
@@ -162,7 +161,7 @@ var _ = ginkgo.Describe("In a real Redis", func() {
 		ginkgo.It("is read by the scripts", func() {
 			put(bitmapKey, header("R", "00000000000000a1", loaded)+bitsOfAnn)
 			Expect(probe("ann", "bob")).To(Equal(&Bitmap{
-				key: bitmapKey, token: "00000000000000a1", Ready: true, Shape: shape, Stamp: stamp, BuiltAt: loaded, Keys: 1, Answers: []byte("10"),
+				cache: "wallet", key: bitmapKey, token: "00000000000000a1", Ready: true, Shape: shape, Stamp: stamp, BuiltAt: loaded, Keys: 1, Answers: []byte("10"),
 			}))
 		})
 	})

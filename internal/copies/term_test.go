@@ -27,7 +27,7 @@ func redis(is Backing) step       { return func(s *story) { s.Redis = is } }
 func is(v validity.Validity) step { return func(s *story) { s.Validity = v } }
 
 func outage(began, ended float64) step {
-	return func(s *story) { s.OutageBegan, s.OutageEnded = second(began), second(ended) }
+	return func(s *story) { s.Outage.Began, s.Outage.Ended = second(began), second(ended) }
 }
 
 func missingRow(s *story) { s.NotFound = true }
@@ -35,7 +35,7 @@ func toRenew(s *story)    { s.Want = Want{Fresh: true, Lead: 10 * time.Second} }
 func noGrace(s *story)    { s.Grace = -1 }
 
 func down(s *story) {
-	s.Redis, s.Validity, s.OutageBegan, s.DoubtedSince = RedisDown, validity.Doubtful, second(103), second(103)
+	s.Redis, s.Validity, s.Outage.Began, s.DoubtedSince = RedisDown, validity.Doubtful, second(103), second(103)
 }
 
 var never = Term{}

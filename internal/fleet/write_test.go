@@ -3,6 +3,7 @@ package fleet
 import (
 	"context"
 	"fmt"
+	"log/slog"
 
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
@@ -12,7 +13,7 @@ import (
 )
 
 var _ = Describe("A write", func() {
-	cache := func(spec Spec) *Cache { return &Cache{Spec: spec, node: new(Node)} }
+	cache := func(spec Spec) *Cache { return (&Node{Log: slog.Default()}).newCache(spec, alone{}) }
 	wallets, bank, vault := cache(Spec{Name: "wallet"}), cache(Spec{Name: "bank", Strong: true}), cache(Spec{Name: "vault", Strong: true})
 	notice := func(cache string, texts ...string) OmegaMatcher {
 		return And(HaveField("Cache", cache), HaveField("Items", texts))

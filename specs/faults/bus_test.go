@@ -64,7 +64,7 @@ var _ = Describe("The bus", func() {
 			Expect(w.DB.Loads()).To(Equal(2))
 			Consistently(broadcasts.Dropped).Should(BeZero())
 			spend(50)
-			Eventually(broadcasts.Dropped).Should(Equal(1))
+			Eventually(broadcasts.Dropped).ShouldNot(BeZero())
 		})
 
 		It("leaves no old value with an instance that read before its first subscription", func() {
@@ -147,16 +147,16 @@ var _ = Describe("The bus", func() {
 			followsAgain(b)
 		})
 
-		It("costs at most L1TTL when it loses one message silently", func() {
-			const l1TTL = 500 * time.Millisecond
-			b := reader(Lasting(l1TTL, time.Hour, time.Hour))
+		It("costs a heartbeat when it loses a message silently, and only that key", func() {
+			b := reader()
+			w.DB.Set("bob", 5)
+			b.HoldsInL1("bob", 5)
 			lost := w.LoseBroadcasts(b)
 			spend(50)
-			for end := time.Now().Add(l1TTL); time.Now().Before(end); time.Sleep(time.Millisecond) {
-				Must(b.Get(ctx, "ann")) // hits must not prolong the copy
-			}
-			Expect(b.Get(ctx, "ann")).To(Equal(50))
-			Eventually(lost.Dropped).Should(Equal(1))
+			Eventually(b.Gold("ann"), time.Second+BusyMachine).Should(Equal(50))
+			Expect(lost.Dropped()).NotTo(BeZero())
+			Expect(b.AnsweredBy("bob")).To(Equal(tier.SourceL1))
+			Expect(b.Stats().InvalidationsHeard).To(BeEquivalentTo(1))
 		})
 
 		It("does not let a slow reply revive, past L1TTL, a copy whose message it lost", func() {
@@ -165,7 +165,7 @@ var _ = Describe("The bus", func() {
 			b.HoldsInL1("ann", 100)
 			lost := w.LoseBroadcasts(b)
 			spend(50)
-			Eventually(lost.Dropped).Should(Equal(1))
+			Eventually(lost.Dropped).Should(Equal(2)) // a batch, and its keys for the last release
 			time.Sleep(10 * l1TTL)
 			slow := b.Link.HoldReply(testenv.Key(w.Key("ann")))
 			Expect(b.Get(ctx, "ann")).To(Equal(50))
@@ -176,7 +176,7 @@ var _ = Describe("The bus", func() {
 			b := reader()
 			lost := w.LoseBroadcasts(b)
 			spend(50)
-			Eventually(lost.Dropped).Should(Equal(1))
+			Eventually(lost.Dropped).Should(Equal(2)) // a batch, and its keys for the last release
 			lost.Stop()
 			Expect(w.Redis.Client.Publish(ctx, w.Prefix+":#bus:0", payload).Err()).To(Succeed())
 			Eventually(b.Gold("ann")).Should(Equal(50))

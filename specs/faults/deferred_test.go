@@ -2,6 +2,7 @@ package faults_test
 
 import (
 	"context"
+	"strings"
 	"time"
 
 	. "github.com/onsi/ginkgo/v2"
@@ -9,12 +10,14 @@ import (
 
 	. "github.com/tiercache/tiercache/testkit/world"
 
+	"github.com/tiercache/tiercache/internal/fleet/outbox"
 	"github.com/tiercache/tiercache/testkit/testenv"
 	"github.com/tiercache/tiercache/tier"
 )
 
 var _ = Describe("A deferred invalidation", func() {
-	const bound = 10_000
+	// tooMany names take more room than an outbox has.
+	tooMany := func(length int) []string { return IDsLike(strings.Repeat("x", length), outbox.Limit/(length+300)) }
 
 	OnEachTopology(func(w *World) {
 		BeforeEach(func() { w.DB.Set("ann", 100) })
@@ -78,7 +81,7 @@ var _ = Describe("A deferred invalidation", func() {
 			Expect(len(replayed.Commands())).To(BeNumerically("~", 5, 4), "at most one for each key, and more only to load the script or to retry")
 		})
 
-		It("becomes a Clear of its cache alone when there are too many", func() {
+		It("becomes a Clear of its cache alone when there are too many, and says so", Large, func() {
 			a, b := w.StartForOutage(), w.Start()
 			bank := w.Wallets(b.Server, func(c *WalletConfig) { c.Name = "bank" })
 			Expect(bank.Get(ctx, "ann")).To(Equal(100))
@@ -86,12 +89,9 @@ var _ = Describe("A deferred invalidation", func() {
 
 			a.LoseRedis()
 			w.DB.Set("ann", 50)
-			Expect(a.Delete(ctx, append(PlayerIDs(bound-1), "ann")...)).To(MatchError(tier.ErrDeferred))
-			Expect(a.Client.Stats().Deferred).To(Equal(bound))
-			for _, id := range []string{"one more", "and another"} {
-				Expect(a.Delete(ctx, id)).To(MatchError(tier.ErrDeferred))
-				Expect(a.Client.Stats().Deferred).To(Equal(1))
-			}
+			Expect(a.Delete(ctx, append(tooMany(1000), "ann")...)).To(MatchError(tier.ErrDeferred))
+			Expect(a.Client.Stats().Deferred).To(Equal(1))
+			Expect(a.TimesLogged("so the cache will be cleared")).To(Equal(1))
 
 			replayed := a.Link.Record(testenv.Script("invalidate"))
 			a.RegainRedis()
@@ -130,7 +130,17 @@ var _ = Describe("A deferred invalidation", func() {
 	OnTopology(testenv.Standalone, func(w *World) {
 		BeforeEach(func() { w.DB.Set("ann", 100) })
 
-		It("of too many tags reaches every tagged entry", func() {
+		It("of too many keys for a context that has ended clears nothing while Redis answers", RealOnly, func() {
+			a := w.StartDirect()
+			Expect(a.Get(ctx, "ann")).To(Equal(100))
+			ended, cancel := context.WithCancel(ctx)
+			cancel()
+			Expect(a.Delete(ended, PlayerIDs(11_000)...)).To(MatchError(tier.ErrDeferred))
+			a.AwaitHealthy()
+			Expect(w.Start().AnsweredBy("ann")).To(Equal(tier.SourceL2))
+		})
+
+		It("of a tag for which there is no room reaches every tagged entry", func() {
 			a, b := w.StartForOutage(TaggedByID), w.Start(TaggedByID)
 			untagged := w.Wallets(b.Server, func(c *WalletConfig) { c.Name = "bank" })
 			Expect(untagged.Get(ctx, "ann")).To(Equal(100))
@@ -138,8 +148,8 @@ var _ = Describe("A deferred invalidation", func() {
 
 			a.LoseRedis()
 			w.DB.Set("ann", 50)
-			Expect(a.Client.DeleteTags(ctx, append(PlayerIDs(bound+10), "ann")...)).To(MatchError(tier.ErrDeferred))
-			Expect(a.Client.Stats().Deferred).To(Equal(bound + 1))
+			Expect(a.Client.DeleteTags(ctx, append(tooMany(240), "ann")...)).To(MatchError(tier.ErrDeferred))
+			Expect(a.TimesLogged("every tagged entry will be voided")).To(Equal(1))
 
 			a.RegainRedis()
 			Eventually(b.Gold("ann")).Should(Equal(50))

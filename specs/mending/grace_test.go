@@ -93,7 +93,7 @@ var _ = Describe("OutageGrace", VirtualOnly, func() {
 		putInDoubt := func(master int) (check *testenv.Trap) {
 			addr := f.Redis.Memory.Addrs()[master]
 			for range 2 {
-				check = reader.Link.Hold(testenv.KeyPrefix(f.own("watermark")), testenv.Named("GET"), testenv.To(addr))
+				check = reader.Link.Hold(testenv.Script("log"), testenv.To(addr))
 				DeferCleanup(check.Release)
 			}
 			return check

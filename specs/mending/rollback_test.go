@@ -9,7 +9,6 @@ import (
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
 
-	"github.com/tiercache/tiercache/internal/fleet/journal"
 	. "github.com/tiercache/tiercache/testkit/harness"
 	"github.com/tiercache/tiercache/testkit/testenv"
 	. "github.com/tiercache/tiercache/testkit/world"
@@ -75,7 +74,7 @@ var _ = Describe("Redis going back in time", VirtualOnly, func() {
 				f.DB.Set("ann", 50)
 				Expect(other.Delete(ctx, "ann")).To(Succeed())
 				Expect(f.b.Client.Close(ctx)).To(Succeed())
-				Expect(other.Delete(ctx, IDsLike(strings.Repeat("x", 1000), journal.Limit/1000)...)).To(Succeed())
+				Expect(other.Delete(ctx, IDsLike(strings.Repeat("x", 1000), pastTheTail)...)).To(Succeed())
 				goBack()
 
 				Expect(f.a.TimesLogged("more invalidations than this instance remembers")).To(Equal(1))

@@ -21,6 +21,9 @@ func TestMending(t *testing.T) { RunInVirtualTime(t, "Mending") }
 // ctx is for calls whose context is not what the spec is about.
 var ctx = context.Background()
 
+// pastTheTail is how many keys of 1,000 bytes are more than an instance remembers, and than a log holds.
+const pastTheTail = 6500
+
 // warmFleet is two instances that have read the same players, each with 100 gold.
 type warmFleet struct {
 	*World

@@ -244,9 +244,8 @@ var _ = Describe("Access to Redis", RealOnly, func() {
 				calls := ServerCalls(w.Redis)
 				for _, rule := range rules {
 					name, allowed := strings.CutPrefix(rule, "+")
-					allowed = allowed && name != "hvals" // the command's, whose own specs use this ACL
-					// A Cluster has no history to check, and no MGET across slots.
-					if allowed && (kind != testenv.Cluster || !slices.Contains([]string{"mget", "hget", "hmget", "hincrby"}, name)) {
+					allowed = allowed && name != "hvals"                        // the command's, whose own specs use this ACL
+					if allowed && (kind != testenv.Cluster || name != "mget") { // which cannot span slots
 						Expect(calls).To(HaveKey(name))
 					}
 				}

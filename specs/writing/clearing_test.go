@@ -71,8 +71,7 @@ var _ = Describe("Clearing a cache", AlsoReal, func() {
 
 			before := ServerCalls(w.Redis)
 			// A slow Warm's last renewals may still be on their way.
-			sent := a.Link.Record(testenv.Not(testenv.Script("beat", "renew")), testenv.Not(testenv.Named("cluster", "hset")),
-				testenv.Not(testenv.KeyPrefix(w.Prefix+":#watermark")))
+			sent := a.Link.Record(testenv.Not(testenv.Script("beat", "members", "log", "history", "renew")), testenv.Not(testenv.Named("cluster", "hset")))
 			Expect(a.Clear(ctx)).To(Succeed())
 			Expect(a.Lookup(ctx, "0")).To(HaveField("Source", tier.SourceLoader))
 

@@ -148,7 +148,7 @@ var _ = Describe("DeleteTags", AlsoReal, func() {
 			red, a := w.SignUp("red", 100, 1), w.Start(TaggedByGuild, w.InBatches)
 			Must(a.GetMany(ctx, red))
 			Expect(a.Client.DeleteTags(ctx, "loads-the-script")).To(Succeed())
-			traffic := a.Link.Record(testenv.Named("EVAL", "EVALSHA", "DEL", "UNLINK", "SCAN", "KEYS"), testenv.Not(testenv.Script("beat", "roster", "renew")))
+			traffic := a.Link.Record(testenv.Named("EVAL", "EVALSHA", "DEL", "UNLINK", "SCAN", "KEYS"), testenv.Not(testenv.Script("beat", "members", "log", "history", "roster", "renew")))
 			Expect(a.Client.DeleteTags(ctx, "red")).To(Succeed())
 			Expect(traffic.Commands()).To(ConsistOf(HaveField("Script", "record")))
 			Expect(w.WalletsInRedis(red...)).To(BeEquivalentTo(100))

@@ -81,7 +81,7 @@ func AskingForAcks(c testenv.Command) bool {
 func (s *Server) MissWrites() *testenv.MessageFilter {
 	return s.Link.DropMessages(func(_, payload string) bool {
 		m, err := invalidation.Decode(payload)
-		return err == nil && (m.Kind == invalidation.Keys || m.Kind == invalidation.Void)
+		return err == nil && (m.Kind == invalidation.Keys || m.Kind == invalidation.Void || m.Cache == invalidation.LogNotice)
 	})
 }
 

@@ -22,15 +22,26 @@ var _ = Describe("A Breaker", func() {
 	var (
 		failure   event = func(b *health.Breaker) health.Transition { b.Suspect(); return health.Unchanged }
 		beatSent  event = func(b *health.Breaker) health.Transition { b.BeginBeat(); return health.Unchanged }
-		beatFails event = func(b *health.Breaker) health.Transition { return b.EndBeat(errTimeout) }
-		goodBeat  event = func(b *health.Breaker) health.Transition { b.BeginBeat(); return b.EndBeat(nil) }
-		badBeat   event = func(b *health.Breaker) health.Transition { b.BeginBeat(); return b.EndBeat(errTimeout) }
+		beatFails event = func(b *health.Breaker) health.Transition { return b.EndBeat(errTimeout, 1) }
+		goodBeat  event = func(b *health.Breaker) health.Transition { b.BeginBeat(); return b.EndBeat(nil, 1) }
+		badBeat   event = func(b *health.Breaker) health.Transition { b.BeginBeat(); return b.EndBeat(errTimeout, 1) }
 	)
 	type state struct {
 		Last  health.Transition
 		Up    bool
 		Cause error
 	}
+
+	It("counts as steady since the first of its heartbeats that have no failure and no long gap between them", func() {
+		var b health.Breaker
+		beat := func(seconds float64, err error) time.Duration {
+			at := clock.Time(time.Hour + time.Duration(seconds*float64(time.Second)))
+			b.EndBeat(err, at)
+			return b.SteadyFor(at)
+		}
+		Expect([]time.Duration{beat(0, nil), beat(1, nil), beat(2, nil), beat(4, nil), beat(4.5, errTimeout), beat(5, nil)}).
+			To(Equal([]time.Duration{0, time.Second, 2 * time.Second, 0, -time.Second, 0}))
+	})
 
 	DescribeTable("after",
 		func(events []event, want state) {

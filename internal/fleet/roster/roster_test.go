@@ -59,7 +59,7 @@ func (r *registry) membership() (p *roster.Membership) {
 	p = roster.NewMembership(r, func(context.Context) error {
 		r.calls, r.heldMeanwhile = append(r.calls, "rejoin"), p.Held()
 		return r.rejoinErr
-	})
+	}, func() bool { return true })
 	return p
 }
 

@@ -31,7 +31,7 @@ var _ = Describe("A Ledger that has every record up to counter 100 of epoch 1", 
 		return ledger.Record([]l2.Target{target}, stamp(1, counter), before)
 	}
 	fetch := func(now l2.Stamp, records ...l2.Voided) {
-		ledger.Merge(l2.Control{Stamp: now, Records: records}, new(l2.Clock))
+		ledger.Merge(l2.Control{Stamp: now, Records: records})
 	}
 	wallets := func() *validity.Judge { return &validity.Judge{Ledger: ledger, Cache: "wallet", Tagged: true} }
 	verdict := func(j *validity.Judge, since validity.Seq, tags ...string) validity.Validity {

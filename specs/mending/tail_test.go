@@ -7,7 +7,6 @@ import (
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
 
-	"github.com/tiercache/tiercache/internal/fleet/journal"
 	. "github.com/tiercache/tiercache/testkit/harness"
 	"github.com/tiercache/tiercache/testkit/testenv"
 	. "github.com/tiercache/tiercache/testkit/world"
@@ -21,7 +20,7 @@ var _ = Describe("A journal that has overflowed", VirtualOnly, func() {
 		f.pay(f.a, f.ids[0], 50)
 		late := f.StartForOutage()
 		other := f.Wallets(f.a.Server, func(c *WalletConfig) { c.Name = "other" })
-		Expect(other.Delete(ctx, IDsLike(strings.Repeat("x", 1000), journal.Limit/1000)...)).To(Succeed())
+		Expect(other.Delete(ctx, IDsLike(strings.Repeat("x", 1000), pastTheTail)...)).To(Succeed())
 		Expect(errors.Join(f.a.Client.Close(ctx), f.b.Client.Close(ctx))).To(Succeed())
 		goBack()
 
