@@ -59,14 +59,28 @@ func (d *Deployment) FinishMigrations() {
 		from := d.masters[d.owner(slot)]
 		for _, key := range from.liveKeys() {
 			if SlotOf(key) == slot {
-				d.masters[to].data.Del(key)
-				d.masters[to].restore(key, from.dump(key))
-				from.data.Del(key)
+				from.move(key, d.masters[to])
 			}
 		}
 		d.moved[slot] = to
 	}
 	clear(d.migrating)
+}
+
+// MigrateKey moves one key of a slot that is migrating.
+func (d *Deployment) MigrateKey(key string) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	from := d.masters[d.owner(SlotOf(key))]
+	if to, migrating := d.migrating[SlotOf(key)]; migrating && from.exists(key) {
+		from.move(key, d.masters[to])
+	}
+}
+
+func (m *master) move(key string, to *master) {
+	to.data.Del(key)
+	to.restore(key, m.dump(key))
+	m.data.Del(key)
 }
 
 // redirect returns the error by which this master declines the keys, or "".
@@ -83,7 +97,7 @@ func (m *master) redirect(keys []string, asked bool) string {
 	importer, migrating := m.migrating[slot]
 	importing := migrating && asked && m.masters[importer] == m
 	several := slices.ContainsFunc(keys, func(key string) bool { return key != keys[0] })
-	switch owner := m.masters[m.owner(slot)]; {
+	switch owner := m.believedMaster(m.owner(slot)); {
 	case owner != m && !importing:
 		return fmt.Sprintf("MOVED %d %s", slot, owner.addr)
 	case !migrating || (importing && !several) || !slices.ContainsFunc(keys, func(key string) bool { return !m.exists(key) }):
@@ -95,16 +109,16 @@ func (m *master) redirect(keys []string, asked bool) string {
 }
 
 // writeSlots answers CLUSTER SLOTS.
-func (d *Deployment) writeSlots(client *server.Peer) {
+func (m *master) writeSlots(client *server.Peer) {
 	var starts []int
 	for slot, last := 0, -1; slot < Slots; slot++ {
-		if owner := d.owner(slot); owner != last {
+		if owner := m.owner(slot); owner != last {
 			starts, last = append(starts, slot), owner
 		}
 	}
 	client.WriteLen(len(starts))
 	for i, end := range append(starts[1:len(starts):len(starts)], Slots) {
-		addr := netip.MustParseAddrPort(d.masters[d.owner(starts[i])].addr)
+		addr := netip.MustParseAddrPort(m.believedMaster(m.owner(starts[i])).addr)
 		client.WriteLen(3)
 		client.WriteInt(starts[i])
 		client.WriteInt(end - 1)

@@ -14,11 +14,14 @@ import (
 // master is one miniredis. Its fields are guarded by the Deployment's mutex.
 type master struct {
 	*Deployment
-	addr   string
-	data   *miniredis.Miniredis
-	server *server.Server
-	dead   bool
-	life   uint32 // makes its master_replid
+	index   int
+	addr    string
+	data    *miniredis.Miniredis
+	server  *server.Server
+	full    bool
+	deposed bool // it has been replaced, and does not know
+	dead    bool
+	life    uint32 // makes its master_replid
 
 	aged    map[string]time.Time // when each key's TTL was last brought up to date
 	sources map[string]string    // of scripts, by SHA-1
@@ -30,10 +33,10 @@ type master struct {
 	replies bytes.Buffer
 }
 
-func (d *Deployment) startMaster(addr string, data Snapshot) *master {
+func (d *Deployment) startMaster(index int, addr string, data Snapshot) *master {
 	d.lives++
 	m := &master{
-		Deployment: d, addr: addr, data: miniredis.NewMiniRedis(), life: d.lives, streams: map[string]entries{},
+		Deployment: d, index: index, addr: addr, data: miniredis.NewMiniRedis(), life: d.lives, streams: map[string]entries{},
 		aged: map[string]time.Time{}, sources: map[string]string{}, asking: map[*server.Peer]bool{},
 	}
 	first, _ := m.data.Dial() // starts it with no listener, which cannot fail
@@ -65,6 +68,8 @@ func (m *master) intercept(client *server.Peer, name string, args ...string) boo
 	switch redirect := m.redirect(keysOf(name, args), asked); {
 	case redirect != "":
 		client.WriteError(redirect)
+	case m.full && allocates(name):
+		client.WriteError(outOfMemory)
 	case name == "ASKING":
 		m.asking[client] = true
 		client.WriteOK()
@@ -89,11 +94,7 @@ func (m *master) run(name string, args []string) []byte {
 	case "KEYS", "SCAN", "DBSIZE":
 		m.liveKeys()
 	case "PUBLISH":
-		for _, other := range m.masters {
-			if other != m && !other.dead {
-				other.data.Publish(args[0], args[1])
-			}
-		}
+		m.spread(args[0], args[1])
 	}
 	for _, key := range keysOf(name, args) {
 		m.age(key)

@@ -15,6 +15,7 @@ import (
 type Deployment struct {
 	mu        sync.Mutex
 	masters   []*master
+	former    []*master   // replaced, and still running
 	started   int         // servers so far; each has an address of its own
 	moved     map[int]int // slots, to the master that has been given them
 	migrating map[int]int // slots, to the master that is importing them
@@ -27,8 +28,8 @@ type Deployment struct {
 // New starts a server, or a Cluster if there are several masters.
 func New(masters int) *Deployment {
 	d := &Deployment{moved: map[int]int{}, migrating: map[int]int{}, scripts: newInterpreter()}
-	for range masters {
-		d.masters = append(d.masters, d.startMaster(d.newAddress(), Snapshot{}))
+	for i := range masters {
+		d.masters = append(d.masters, d.startMaster(i, d.newAddress(), Snapshot{}))
 	}
 	return d
 }
@@ -53,7 +54,7 @@ func (d *Deployment) Addrs() (addrs []string) {
 func (d *Deployment) Dial(_ context.Context, network, addr string) (net.Conn, error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	for _, m := range d.masters {
+	for _, m := range d.servers() {
 		if m.addr == addr && !m.dead {
 			near, far := Pipe(addr)
 			m.server.ServeConn(far)
@@ -77,7 +78,7 @@ func (d *Deployment) Restart(i int, data Snapshot) {
 	d.Kill(i)
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	d.masters[i] = d.startMaster(d.masters[i].addr, data)
+	d.masters[i] = d.startMaster(i, d.masters[i].addr, data)
 }
 
 // Promote crashes a Cluster's master and gives its slots to a replica that has the snapshot's data.
@@ -85,7 +86,7 @@ func (d *Deployment) Promote(i int, data Snapshot) {
 	d.Kill(i)
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	d.masters[i] = d.startMaster(d.newAddress(), data)
+	d.masters[i] = d.startMaster(i, d.newAddress(), data)
 }
 
 // Keys lists the keys of every master.
@@ -107,9 +108,22 @@ func (d *Deployment) Evict(key string) {
 	}
 }
 
+// Tamper runs a command on its key's master, as a stranger to the fleet would. The reply is dropped.
+func (d *Deployment) Tamper(name, key string, args ...string) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.masters[d.owner(SlotOf(key))].run(name, append([]string{key}, args...))
+}
+
 // Close ends every connection.
 func (d *Deployment) Close() {
-	for i := range d.masters {
-		d.Kill(i)
+	d.mu.Lock()
+	servers := d.servers()
+	for _, m := range servers {
+		m.dead = true
+	}
+	d.mu.Unlock()
+	for _, m := range servers {
+		m.server.Close()
 	}
 }

@@ -87,6 +87,23 @@ var _ = Describe("Redis in memory", func() {
 		Expect(to.Eval(ctx, "return 1", keys).Err()).To(failWith("TRYAGAIN"))
 	})
 
+	It("lets a script allocate on a full master only after a write", func() {
+		c, set := connect(home), "redis.call('SET', KEYS[1], 1) return 1"
+		d.SetFull(home, true)
+		Expect(c.Set(ctx, key, 1, 0).Err()).To(failWith("OOM"))
+		Expect(c.Eval(ctx, "redis.call('DEL', KEYS[1]) "+set, []string{key}).Err()).To(Succeed())
+		Expect(c.Eval(ctx, set, []string{key}).Err()).To(failWith("OOM"))
+	})
+
+	It("lets a deposed master take writes until it is demoted", func() {
+		old := connect(home)
+		d.Depose(home, d.Snapshot(home))
+		Expect(old.Set(ctx, key, 1, 0).Err()).To(Succeed())
+		d.Demote()
+		Expect(old.Get(ctx, key).Err()).To(MatchError(And(HavePrefix("MOVED"), HaveSuffix(d.Addrs()[home]))))
+		Expect(connect(home).Get(ctx, key).Err()).To(MatchError(redis.Nil))
+	})
+
 	It("gives no TTL with PEXPIRE GT", func() {
 		c := connect(home)
 		Expect(c.Do(ctx, "PEXPIRE", key, 1, "GT").Int()).To(BeZero())

@@ -16,7 +16,8 @@ import (
 type interpreter struct {
 	state   *lua.LState
 	on      *master // where the script is running
-	failure string  // of the last redis.call that failed
+	wrote   bool
+	failure string // of the last redis.call that failed
 }
 
 // compiled has each script's *lua.FunctionProto by its SHA-1. All states share it: a spec is short beside a compilation.
@@ -70,7 +71,7 @@ func (in *interpreter) run(m *master, sha string, keys, args []string) (result l
 		}
 		script, _ = compiled.LoadOrStore(sha, function.Proto)
 	}
-	in.on = m
+	in.on, in.wrote = m, false
 	l.SetGlobal("KEYS", in.list(keys))
 	l.SetGlobal("ARGV", in.list(args))
 	defer l.SetTop(0)
@@ -97,8 +98,11 @@ func (in *interpreter) call(l *lua.LState) int {
 		}
 	}
 	name, reply := strings.ToUpper(args[0]), []byte("-ERR Script attempted to access a non local key in a cluster node\r\n")
-	if in.on.redirect(keysOf(name, args[1:]), true) == "" {
-		reply = in.on.run(name, args[1:])
+	switch {
+	case in.on.full && allocates(name) && !in.wrote:
+		reply = []byte("-" + outOfMemory + "\r\n")
+	case in.on.redirect(keysOf(name, args[1:]), true) == "":
+		reply, in.wrote = in.on.run(name, args[1:]), in.wrote || writes(name)
 	}
 	value, _ := in.parse(reply)
 	l.Push(value)

@@ -21,7 +21,11 @@ type value struct {
 func (d *Deployment) Snapshot(i int) Snapshot {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	m, s := d.masters[i], Snapshot{keys: map[string]value{}}
+	return d.masters[i].snapshot()
+}
+
+func (m *master) snapshot() Snapshot {
+	s := Snapshot{keys: map[string]value{}}
 	for _, key := range m.liveKeys() {
 		s.keys[key] = m.dump(key)
 	}
