@@ -11,14 +11,14 @@ import (
 
 // action is something that a player does to a row. Besides those of its plan, every player uses Get.
 type action struct {
-	name string
+	name string // under which it is counted, once it has had an effect
 	do   func(i *instance, d dice, row int)
 }
 
 var actions = []action{
 	{"GetMany", (*instance).getMany},
 	{"TryGet", (*instance).tryGet},
-	{"Pin", (*instance).pin},
+	{"Pinned.Value", (*instance).pin},
 	{"Warm", (*instance).warm},
 	{"Delete", (*instance).delete},
 	{"Set", (*instance).set},
@@ -26,7 +26,8 @@ var actions = []action{
 	{"DeleteTags", (*instance).deleteTags},
 	{"Update", (*instance).update},
 	{"Update", (*instance).update},
-	{"failed Update", (*instance).failUpdate},
+	{"rolled-back Update", (*instance).rollBackUpdate},
+	{"timed-out Update", (*instance).timeOutUpdate},
 	{"trade", (*instance).trade},
 	{"Watch", (*instance).watch},
 	{"Bypass", (*instance).bypass},
@@ -42,8 +43,8 @@ func (i *instance) play(d dice) {
 	for sleep(i.playing, d.upTo(i.plan.pace)) && i.alive.Err() == nil {
 		i.awake()
 		switch row := min(d.IntN(rows), d.IntN(rows)); {
-		case !d.chance(i.plan.readShare):
-			oneOf(d, i.plan.actions...).do(i, d, row)
+		case !d.chance(i.plan.readShare) && !i.writesHeld():
+			i.nextAction(d).do(i, d, row)
 		case i.plan.composed && d.chance(0.4):
 			i.getView(row)
 		case i.plan.composed && d.chance(0.5):
@@ -52,6 +53,13 @@ func (i *instance) play(d dice) {
 			i.get(row, oneOf(d, 5*time.Millisecond, time.Minute, time.Minute, time.Minute))
 		}
 	}
+}
+
+func (i *instance) nextAction(d dice) action {
+	if i.plan.directed {
+		return i.plan.actions[int(i.actionsTaken.Add(1)-1)%len(i.plan.actions)]
+	}
+	return oneOf(d, i.plan.actions...)
 }
 
 func (i *instance) beginRead(call string, row int, deadline time.Duration) read {
@@ -141,7 +149,7 @@ func (i *instance) writing(call string, row int, do func(w *write) error) {
 		record(h, &h.writes, call, w)
 	}
 	if i.plan.composed {
-		i.busy.Go(func() { i.rebuildView(row) })
+		i.busy.Go(func() { i.rebuildView(i.delays.split(), row) })
 	}
 }
 
@@ -160,7 +168,7 @@ func (i *instance) clear(d dice, row int) {
 }
 
 func (i *instance) deleteTags(_ dice, row int) {
-	if _, exists := i.db.visible(row); !exists || !i.plan.tagged {
+	if _, exists := i.db.visible(i, row); !exists || !i.plan.tagged {
 		return
 	}
 	i.writing("DeleteTags", row, func(w *write) error {
@@ -225,16 +233,16 @@ func (i *instance) update(d dice, row int) {
 	})
 }
 
-// failUpdate's write returns an error. Either it rolled back, or its commit is still on the way.
-func (i *instance) failUpdate(d dice, row int) {
-	if d.chance(0.5) {
-		i.updating("rolled-back Update", row, func(ctx context.Context, _ *write) error {
-			gone, cancel := context.WithCancel(ctx)
-			cancel()
-			return errors.Join(errRolledBack, i.cache.Delete(gone, rows)) // a row that nobody reads
-		})
-		return
-	}
+func (i *instance) rollBackUpdate(_ dice, row int) {
+	i.updating("rolled-back Update", row, func(ctx context.Context, _ *write) error {
+		gone, cancel := context.WithCancel(ctx)
+		cancel()
+		return errors.Join(errRolledBack, i.cache.Delete(gone, rows)) // a row that nobody reads
+	})
+}
+
+// timeOutUpdate's write returns an error while its commit is still on the way.
+func (i *instance) timeOutUpdate(d dice, row int) {
 	i.writing("timed-out Update", row, func(w *write) error {
 		err := i.cache.Update(context.Background(), row, func(context.Context) error {
 			w.runs, w.bodyErr = w.runs+1, context.DeadlineExceeded

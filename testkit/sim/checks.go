@@ -14,6 +14,8 @@ const (
 	// settleTime is how long after a fault the fleet may take to be whole again.
 	settleTime = 8 * time.Second
 	busDelay   = 5 * time.Millisecond
+	// gapLimit is how soon heartbeats find that a message was lost.
+	gapLimit   = 2*time.Second + 2*redisTimeout
 	lockTerm   = 2 * time.Second
 	lateCommit = 5 * time.Second
 )
@@ -39,6 +41,8 @@ func (f *fleet) check() []Violation {
 			c.checkFreshness(r, version)
 		}
 	}
+	c.checkSessions()
+	c.checkStorms()
 	c.checkUpdates()
 	c.checkLoads()
 	c.checkMismatches()
@@ -65,9 +69,11 @@ func (c *checker) unsettled(from, to time.Duration) bool {
 }
 
 func (c *checker) lostKey(row int, from, to time.Duration) bool {
-	return slices.ContainsFunc(c.faults, func(f *fault) bool {
-		return f.touches(from, to) && (f.harm == losesWrites || (f.harm == losesKey && f.key == entryKey(row)))
-	})
+	return c.struck(from, to, losesWrites) || c.evicted(row, from, to)
+}
+
+func (c *checker) evicted(row int, from, to time.Duration) bool {
+	return slices.ContainsFunc(c.faults, func(f *fault) bool { return f.harm == losesKey && f.key == entryKey(row) && f.touches(from, to) })
 }
 
 // versionOf is the version that a read saw. For a missing row it is the newest that fits.

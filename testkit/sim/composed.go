@@ -3,7 +3,6 @@ package sim
 import (
 	"context"
 	"errors"
-	"math/rand/v2"
 	"slices"
 	"time"
 
@@ -21,6 +20,7 @@ type sighting struct {
 // view is cached in Redis, by a loader that reads the cache of rows.
 type view struct {
 	Saw       sighting
+	By        string
 	BeganStep int64 // of its load
 	BeganAt   time.Duration
 }
@@ -38,7 +38,7 @@ func (i *instance) compose(d dice) {
 		Load: func(ctx context.Context, row int) (view, error) {
 			began := i.history.now()
 			saw, err := i.sight(ctx, row)
-			return view{saw, began.step, began.at}, err
+			return view{saw, i.name, began.step, began.at}, err
 		},
 	}))
 	i.pairs = Must(tier.Derive(i.client, tier.Config[int, pair]{
@@ -91,17 +91,17 @@ func (i *instance) getView(row int) {
 		if result.Source != tier.SourceL2 && result.Value.Saw.Value.Row >= 0 {
 			return
 		}
-		r.kind, r.began = nested, moment{result.Value.BeganStep, result.Value.BeganAt}
+		r.kind, r.loader, r.began = nested, result.Value.By, moment{result.Value.BeganStep, result.Value.BeganAt}
 	}
 	i.saw(r, result.Value.Saw)
 }
 
 // rebuildView has the view of a row that was just written built again, by an instance that may not have heard.
-func (i *instance) rebuildView(row int) {
+func (i *instance) rebuildView(d dice, row int) {
 	_ = i.views.Delete(context.Background(), row) // no view is held to this
-	time.Sleep(300 * time.Millisecond * time.Duration(rand.IntN(2)))
+	time.Sleep(oneOf(d, 0, 300*time.Millisecond))
 	running := i.running()
-	for _, n := range rand.Perm(len(running)) {
+	for _, n := range d.Perm(len(running)) {
 		running[n].awake()
 		running[n].getView(row)
 	}
@@ -127,7 +127,7 @@ func (i *instance) watch(d dice, row int) {
 		}
 	}()
 	var last *sighting
-	for range 4 {
+	for n := 0; n < 4 && i.playing.Err() == nil; n++ {
 		r := i.beginRead("Watch", row, time.Minute)
 		if r.kind = watched; !sleep(ctx, catchUp) {
 			break
@@ -169,6 +169,7 @@ func (i *instance) trade(d dice, row int) {
 				if i.awake(); ctx.Err() != nil {
 					return ctx.Err()
 				}
+				i.history.count("trade")
 				i.db.commit(first, d.chance(0.8))
 				i.db.commit(second, d.chance(0.8))
 				i.readInside(ctx, d, row, other)
@@ -191,7 +192,7 @@ func (i *instance) readInside(ctx context.Context, d dice, locked ...int) {
 	}
 	r := i.beginRead("Get in a write", row, time.Minute)
 	if r.kind = inWrite; slices.Contains(locked, row) {
-		r.atLeast, _ = i.db.visible(row)
+		r.atLeast, _ = i.db.visible(i, row)
 	}
 	if r.result, r.err = i.lookup(ctx, row); ctx.Err() == nil {
 		i.endRead(r)

@@ -23,7 +23,6 @@ type value struct {
 // database keeps every version of every row. A commit is one step, and a read sees only commits.
 type database struct {
 	history *history
-	lag     time.Duration // of the replica that loaders read
 
 	mu       sync.Mutex
 	versions [rows][]version
@@ -35,8 +34,8 @@ type version struct {
 	committed moment
 }
 
-func newDatabase(h *history, p plan) *database {
-	db := &database{history: h, lag: p.replicaLag / 2, failing: map[*instance]bool{}}
+func newDatabase(h *history) *database {
+	db := &database{history: h, failing: map[*instance]bool{}}
 	for row := range rows {
 		db.versions[row] = []version{{exists: row%2 == 0, committed: moment{at: -time.Hour}}}
 	}
@@ -55,12 +54,12 @@ func (db *database) commit(w *write, exists bool) {
 	db.history.note(w.row, "%v commits version %d (exists: %v)", w.by, w.version, exists)
 }
 
-// visible is the newest version that the replica has.
-func (db *database) visible(row int) (number int, exists bool) {
+// visible is the newest version that an instance reads. With ReplicaLag it reads a replica.
+func (db *database) visible(by *instance, row int) (number int, exists bool) {
 	db.mu.Lock()
 	defer db.mu.Unlock()
 	number = len(db.versions[row]) - 1
-	for now := db.history.now().at; db.versions[row][number].committed.at > now-db.lag; {
+	for now := db.history.now().at; db.versions[row][number].committed.at > now-by.cfg.ReplicaLag/2; {
 		number--
 	}
 	return number, db.versions[row][number].exists
@@ -77,7 +76,7 @@ func (db *database) query(ctx context.Context, by *instance, asked []int) (map[i
 	h, found := db.history, map[int]value{}
 	began := h.now()
 	for _, row := range asked {
-		number, exists := db.visible(row)
+		number, exists := db.visible(by, row)
 		if h.note(row, "%v loads version %d", by, number); exists {
 			found[row] = value{Row: row, Version: number, Shape: by.cfg.Version}
 		}
@@ -100,11 +99,11 @@ func (db *database) query(ctx context.Context, by *instance, asked []int) (map[i
 	return found, err
 }
 
-func (db *database) scan(context.Context) iter.Seq2[int, error] {
+func (i *instance) scan(context.Context) iter.Seq2[int, error] {
 	return func(yield func(int, error) bool) {
-		db.history.note(everyRow, "the filter is scanned")
+		i.history.note(everyRow, "the filter is scanned")
 		for row := range rows {
-			if _, exists := db.visible(row); exists && !yield(row, nil) {
+			if _, exists := i.db.visible(i, row); exists && !yield(row, nil) {
 				return
 			}
 		}

@@ -37,33 +37,44 @@ func (c *checker) heldUp(r read) bool {
 // broken names the promise by which the read must see the write, or returns "".
 func (c *checker) broken(w write, r read) string {
 	lag := c.lagAfter(w)
-	returned := w.ended.before(r.began) && w.ended.before(w.by.life.ended) && (lag == 0 || w.ended.at+lag < r.began.at)
-	if (lag > 0 || w.bodyErr != nil) && c.markerInDoubt(w) {
-		return ""
-	}
-	if w.call == "forgotten write" && c.drifted(w, r) {
+	switch {
+	case c.deserted(w, r) && lag == 0:
+		return "A deferred write outlasts its writer"
+	case (lag > 0 || w.bodyErr != nil) && c.markerInDoubt(w):
+		if w.err != nil || c.evicted(w.row, w.began.at, w.ended.at+lateCommit) {
+			return ""
+		}
+		lag += c.settledAfter(w.ended.at+lateCommit) - w.ended.at // a replay puts the marker back
+	case w.call == "forgotten write" && c.drifted(w, r):
 		return "Drift is found"
 	}
-	undone := c.struck(w.began.at, r.ended.at, losesWrites)
+	return c.brokenAfter(w, r, lag)
+}
+
+// brokenAfter is broken, for a write whose old value may be loaded again for a while.
+func (c *checker) brokenAfter(w write, r read, lag time.Duration) string {
+	returned := w.ended.before(r.began) && w.ended.before(w.by.life.ended) && (lag == 0 || w.ended.at+lag < r.began.at)
+	loss := c.lastLoss(w, r)
 	switch {
-	case undone && (!c.remembered(w, r) || c.unsettled(r.began.at, r.ended.at)):
-		return ""
-	case r.kind == nested && returned && w.err == nil && !undone:
+	case r.kind == nested && returned && w.err == nil && (loss == nil || r.loader == w.by.name):
 		return "Loaders compose"
 	case r.kind == nested:
 		return ""
-	case r.kind == watched: // it promises only to follow
-	case returned && w.bodyErr == nil && w.by == r.by && (w.err == nil || errors.Is(w.err, tier.ErrDeferred)):
+	case r.kind != watched && returned && w.bodyErr == nil && w.by == r.by && (w.err == nil || errors.Is(w.err, tier.ErrDeferred)):
 		return "An invalidation wins"
-	case returned && w.err == nil && c.plan.strong:
+	case loss != nil && (!c.remembered(w, loss) || c.unsettled(r.began.at, r.ended.at)):
+		return ""
+	case r.kind != watched && returned && w.err == nil && r.by.cfg.Strong && r.row < rows: // a Watch promises only to follow
 		return "Strong reads"
 	}
 
 	promise, due := c.due(w)
-	if slices.ContainsFunc(c.faults, func(f *fault) bool {
+	if loss != nil {
+		promise = "A lost write is made good"
+	} else if slices.ContainsFunc(c.faults, func(f *fault) bool {
 		return f.harm == losesMessages && f.victim == r.by && f.touches(w.began.at, r.ended.at)
 	}) {
-		promise, due = promise+", at the latest after L1TTL", max(due, c.lastStruck(r, losesMessages))+r.by.cfg.L1TTL+2*time.Second
+		promise, due = "A lost message costs a heartbeat", max(due, c.lastStruck(r, losesMessages))+gapLimit
 	}
 	if r.began.at < due+lag || c.unsettled(r.began.at, r.ended.at) {
 		return ""
@@ -107,13 +118,6 @@ func (c *checker) settledAfter(t time.Duration) time.Duration {
 
 func (c *checker) survives(i *instance, from time.Duration) bool {
 	return i.life.ended.at > c.settledAfter(from)
-}
-
-// remembered reports whether the writer outlived every rollback between the write and the read.
-func (c *checker) remembered(w write, r read) bool {
-	return !slices.ContainsFunc(c.faults, func(f *fault) bool {
-		return f.harm == losesWrites && f.touches(w.began.at, r.ended.at) && !c.survives(w.by, f.ended.at)
-	})
 }
 
 func (c *checker) lastStruck(r read, h harm) (ended time.Duration) {

@@ -39,7 +39,8 @@ type read struct {
 	err      error
 	deadline time.Duration // of its context
 	kind     readKind
-	atLeast  int // the version that the database showed, if the read may not use a cache
+	loader   string // the instance that made a nested read
+	atLeast  int    // the version that the database showed, if the read may not use a cache
 }
 
 // readKind says which promises hold for a read.
@@ -83,15 +84,17 @@ type load struct {
 type history struct {
 	start time.Time
 
-	mu         sync.Mutex
-	step       int64
-	reads      []read
-	writes     []write
-	loads      []load
-	faults     []*fault
-	mismatches []mismatch
-	events     []event
-	counts     map[string]int
+	mu            sync.Mutex
+	step          int64
+	reads         []read
+	writes        []write
+	loads         []load
+	sessionReads  []read
+	sessionWrites []write
+	faults        []*fault
+	mismatches    []mismatch
+	events        []event
+	counts        map[string]int
 }
 
 // event is a line of a timeline.
@@ -124,6 +127,12 @@ func record[T any](h *history, list *[]T, kind string, what T) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	*list = append(*list, what)
+	h.counts[kind]++
+}
+
+func (h *history) count(kind string) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
 	h.counts[kind]++
 }
 

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"math/rand/v2"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -26,14 +25,17 @@ const (
 // instance is one game server, from its start to its end.
 type instance struct {
 	*fleet
-	name   string
-	cfg    config
-	grace  time.Duration
-	link   *testenv.Link
-	client *tier.Client
-	cache  *tier.Cache[int, value]
-	views  *tier.Cache[int, view]
-	pairs  *tier.Cache[int, pair]
+	name     string
+	cfg      config
+	grace    time.Duration
+	link     *testenv.Link
+	rdb      redis.UniversalClient
+	client   *tier.Client
+	cache    *tier.Cache[int, value]
+	views    *tier.Cache[int, view]
+	pairs    *tier.Cache[int, pair]
+	sessions *tier.Cache[int, value]
+	delays   dice // of its queries
 
 	life    span
 	alive   context.Context
@@ -48,26 +50,50 @@ func (f *fleet) start() {
 	f.mu.Lock()
 	number := len(f.instances)
 	f.mu.Unlock()
-	i := &instance{fleet: f, name: fmt.Sprint("server", number), link: Must(f.redis.NewLink())}
+	i := &instance{fleet: f, name: fmt.Sprint("server", number), delays: f.dice(100_000 + number)}
 	i.alive, i.end = context.WithCancel(context.Background())
 	i.configure(number)
-	todaysMasters := func(o *redis.UniversalOptions) { o.Addrs = f.redis.Memory.Addrs() } // a replaced one never returns
-	i.client = Must(tier.Open(tier.Options{
-		Redis: i.link.Client(todaysMasters), RedisTimeout: redisTimeout, OutageGrace: i.grace, Logger: slog.New(narrator{i}),
-		LoadContext: func(ctx context.Context) context.Context { return ctx },
-	}))
+	i.open()
 	i.cache = Must(tier.New(i.client, i.cfg))
 	if f.plan.composed {
 		i.compose(f.dice(500 + number))
 	}
+	if f.plan.sessions {
+		i.openSessions(f.dice(200_000 + number))
+	}
 	i.life = span{f.history.now(), never}
-	f.history.note(everyRow, "%v starts: L1TTL %v, RefreshAfter %v, L2TTL %v, Version %d", i, i.cfg.L1TTL, i.cfg.RefreshAfter, i.cfg.L2TTL, i.cfg.Version)
+	f.history.note(everyRow, "%v starts: L1TTL %v, RefreshAfter %v, L2TTL %v, Version %d, Strong %v, Filter %v, ReplicaLag %v",
+		i, i.cfg.L1TTL, i.cfg.RefreshAfter, i.cfg.L2TTL, i.cfg.Version, i.cfg.Strong, i.cfg.Filter != nil, i.cfg.ReplicaLag)
 	f.mu.Lock()
 	f.instances = append(f.instances, i)
 	f.mu.Unlock()
 	for player := range playersEach {
 		f.busy.Go(func() { i.play(f.dice(1000 + number*playersEach + player)) })
 	}
+	if f.plan.sessions {
+		f.busy.Go(func() { i.playSessions(f.dice(300_000 + number)) })
+	}
+}
+
+func (i *instance) open() {
+	todaysMasters := func(o *redis.UniversalOptions) { o.Addrs = i.redis.Memory.Addrs() } // a replaced one never returns
+	i.link = Must(i.redis.NewLink())
+	i.rdb = i.link.Client(todaysMasters)
+	i.client = Must(tier.Open(tier.Options{
+		Redis: i.rdb, RedisTimeout: redisTimeout, OutageGrace: i.grace, Logger: slog.New(narrator{i}),
+		LoadContext: func(ctx context.Context) context.Context { return ctx },
+	}))
+}
+
+// startBystander opens a Client that hears the writes, and may replay them, without knowing their caches.
+func (f *fleet) startBystander() (stop func()) {
+	if !f.plan.bystander {
+		return func() {}
+	}
+	i := &instance{fleet: f, name: "bystander", end: func() {}}
+	i.open()
+	Must(tier.New(i.client, config{Name: "other", NoLoader: true, L1TTL: time.Minute, L2TTL: time.Hour}))
+	return func() { i.stop(time.Minute) }
 }
 
 func (i *instance) configure(number int) {
@@ -76,6 +102,12 @@ func (i *instance) configure(number int) {
 		d = i.dice(1 + number)
 	}
 	cfg := settings(d)
+	if p.directed { // no expiry mends what a fault left wrong
+		cfg.L1TTL, cfg.RefreshAfter, cfg.L2TTL, cfg.RefreshAhead = max(cfg.L1TTL, time.Duration(number%2)*time.Minute), 30*time.Minute, time.Hour, 0
+	}
+	if p.mixed && number%2 == 0 {
+		p.strong, p.filtered, p.replicaLag = false, false, 0
+	}
 	cfg.Name, cfg.Strong, cfg.ReplicaLag = "row", p.strong, p.replicaLag
 	switch {
 	case p.noLoader:
@@ -97,7 +129,7 @@ func (i *instance) configure(number int) {
 		cfg.ExpiresAt = func(_ int, v value) time.Time { return i.history.start.Add(v.LoadedAt + hardEndAfter) }
 	}
 	if p.filtered {
-		cfg.Filter = &tier.Filter[int]{Keys: i.db.scan, Capacity: 100, Rebuild: oneOf(d, time.Second, 8*time.Second, time.Hour)}
+		cfg.Filter = &tier.Filter[int]{Keys: i.scan, Capacity: 100, Rebuild: oneOf(d, time.Second, 8*time.Second, time.Hour)}
 	}
 	if p.verifying {
 		cfg.VerifyRate, cfg.OnMismatch = verifyRate, i.onMismatch
@@ -127,10 +159,10 @@ func (i *instance) lookup(ctx context.Context, row int) (result tier.Result[valu
 
 // queryTime is mostly short. The long ones outlast a lease's renewal.
 func (i *instance) queryTime() time.Duration {
-	if rand.IntN(10) == 0 {
-		return rand.N(700 * time.Millisecond)
+	if i.delays.chance(0.1) {
+		return i.delays.upTo(700 * time.Millisecond)
 	}
-	return time.Millisecond + rand.N(20*time.Millisecond)
+	return time.Millisecond + i.delays.upTo(20*time.Millisecond)
 }
 
 // awake waits out a pause.

@@ -30,7 +30,7 @@ func (c *checker) checkLinearizable() {
 			}
 		}
 		for _, r := range c.reads {
-			if _, answered := c.versionOf(r); answered && r.kind != nested && r.kind != watched && r.row == row && r.ended.before(until) {
+			if _, answered := c.versionOf(r); answered && r.by.cfg.Strong && r.kind != nested && r.kind != watched && r.row == row && r.ended.before(until) {
 				seen := access{version: r.result.Value.Version, missing: errors.Is(r.err, tier.ErrNotFound)}
 				calls = append(calls, porcupine.Operation{Input: seen, Call: r.began.step, Return: r.ended.step})
 			}

@@ -68,6 +68,9 @@ func (c *checker) rewritten(earlier, next load) bool {
 		if w.call == "Bypass" {
 			inEffect += bypassLength
 		}
+		if loss := c.lastLoss(w, read{span: next.span}); loss != nil { // it is replayed
+			inEffect = max(inEffect, loss.ended.at)
+		}
 		if w.err != nil || w.by.life.ended.before(w.ended) || c.struck(w.began.at, inEffect, interrupts, losesWrites) { // it may be sent again
 			inEffect = c.settledAfter(inEffect + lateCommit)
 		}
@@ -85,13 +88,16 @@ func (c *checker) costs(f *fault, earlier, next load) bool {
 	case losesKey:
 		return between && f.key == entryKey(next.row)
 	case endsInstance:
+		return near(earlier, 0) || (f.began.before(next.began) && earlier.began.at < c.settledAfter(f.ended.at) && c.mayHaveDeserted(f))
+	case fills:
 		return near(earlier, 0)
 	case failsLoads: // a waiter that has seen another fail twice loads alone
 		return f.touches(earlier.began.at-time.Second, earlier.ended.at) || f.touches(next.began.at-time.Second, next.began.at)
 	case slows:
 		return near(earlier, time.Second) || near(next, time.Second)
 	case interrupts, losesWrites:
-		return (between && f.emptied) || near(earlier, settleTime) || (near(next, settleTime) && !c.inGrace(f, earlier, next))
+		unreplicated := f.harm == losesWrites && between && f.backTo <= earlier.ended.at+redisTimeout
+		return unreplicated || near(earlier, settleTime) || (near(next, settleTime) && !c.inGrace(f, earlier, next))
 	}
 	return false
 }

@@ -2,7 +2,6 @@ package sim
 
 import (
 	"fmt"
-	"math/rand/v2"
 	"slices"
 	"time"
 
@@ -21,12 +20,17 @@ type plan struct {
 	readShare float64       // of a player's actions; where writes are few, none soon mends what another left wrong
 	unlucky   bool          // the oldest instance takes every fault, so that one meets what another left
 	quiet     bool          // it does little, and lives to see the long lifetimes end
+	directed  bool          // see directedPlans
 	faults    []faultKind
 	actions   []action
 
 	strong, tagged, filtered, hardEnds bool
 	replicaLag                         time.Duration
 	deploying                          bool // instances differ in their settings and Version
+	mixed                              bool // only every other instance has Strong, Filter and ReplicaLag
+	sessions                           bool // there is a NoLoader cache of sessions too
+	bystander                          bool // one more Client has none of the caches
+	infoRefused                        bool
 	composed                           bool // views and derived values are built on the rows
 	noLoader                           bool // GetOrLoad brings the loader
 	timeless                           bool // values do not say when they were loaded, so a reload may change nothing
@@ -34,21 +38,29 @@ type plan struct {
 }
 
 func newPlan(seed uint64) plan {
-	d := dice{rand.New(rand.NewPCG(seed, 0))}
+	if 1 <= seed && seed <= uint64(DirectedSeeds()) {
+		return directedPlan(seed)
+	}
+	d := newDice(seed, 0)
 	p := plan{
-		seed: seed, topology: oneOf(d, testenv.Standalone, testenv.Standalone, testenv.Cluster),
+		seed: seed, topology: oneOf(d, testenv.Standalone, testenv.Cluster),
 		instances: 2 + d.IntN(2), duration: 30*time.Second + d.upTo(90*time.Second),
 		pace:      oneOf(d, 300*time.Millisecond, time.Second, 3*time.Second),
 		readShare: oneOf(d, 0.6, 0.6, 0.9, 0.97), unlucky: d.chance(0.4),
 		strong: d.chance(0.3), tagged: d.chance(0.4), filtered: d.chance(0.3), hardEnds: d.chance(0.15), deploying: d.chance(0.3),
 	}
 	if !p.strong && d.chance(0.2) {
-		p.replicaLag = 400 * time.Millisecond
+		p.replicaLag = oneOf(d, 400*time.Millisecond, 2*time.Second)
 	}
 	if p.quiet = p.topology == testenv.Standalone && d.chance(0.05); p.quiet {
 		p.instances, p.duration, p.pace = 2, 45*time.Minute, 40*time.Second
 	}
-	p.faults, p.actions = someOf(d, 0.25, faultKinds), someOf(d, 0.55, actions)
+	possible := commonFaults
+	if p.topology == testenv.Cluster {
+		possible = faultKinds
+	}
+	p.faults, p.actions = someOf(d, 0.18, possible), someOf(d, 0.55, actions)
+	p.mixed, p.sessions, p.bystander, p.infoRefused = d.chance(0.3), d.chance(0.5), d.chance(0.2), d.chance(0.3)
 	p.composed, p.timeless = d.chance(0.4), !p.hardEnds && d.chance(0.4)
 	if p.noLoader = d.chance(0.1); p.noLoader {
 		p.strong, p.filtered, p.composed = false, false, false
@@ -65,22 +77,12 @@ func (p plan) stamp(m moment) time.Duration {
 	return m.at
 }
 
-func someOf[T any](d dice, share float64, all []T) (some []T) {
-	for len(some) == 0 {
-		for _, one := range all {
-			if d.chance(share) {
-				some = append(some, one)
-			}
-		}
-	}
-	return some
-}
-
 func (p plan) String() string {
 	var features []string
 	for name, on := range map[string]bool{
 		"Strong": p.strong, "Tags": p.tagged, "Filter": p.filtered, "ExpiresAt": p.hardEnds, "ReplicaLag": p.replicaLag > 0,
 		"a deploy": p.deploying, "views": p.composed, "NoLoader": p.noLoader, "VerifyRate": p.verifying,
+		"mixed settings": p.mixed, "sessions": p.sessions, "a bystander": p.bystander, "no INFO": p.infoRefused,
 	} {
 		if on {
 			features = append(features, name)

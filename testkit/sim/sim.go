@@ -7,11 +7,11 @@ package sim
 
 import (
 	"context"
-	"math/rand/v2"
 	"sync"
 	"sync/atomic"
 	"time"
 
+	"github.com/tiercache/tiercache/internal/chance"
 	"github.com/tiercache/tiercache/testkit/testenv"
 )
 
@@ -40,30 +40,42 @@ type fleet struct {
 	turns     turns
 	bypassing atomic.Bool
 
+	writesResume atomic.Int64 // when players may write again
+	actionsTaken atomic.Int64
+
 	mu        sync.Mutex
 	instances []*instance // every one that ever ran
 }
 
-// Play plays one seed. It must be called in a testing/synctest bubble. The seed fixes the plan and
-// each player's choices; Go's scheduler and the library's jitter still vary.
+// Play plays one seed. It must be called in a testing/synctest bubble. The seed fixes the plan, each
+// player's choices and the library's randomness; Go's scheduler and go-redis's choices still vary.
 func Play(seed uint64) Report {
+	defer chance.Seed(seed)()
 	f := &fleet{plan: newPlan(seed), history: newHistory()}
-	f.redis, f.db = testenv.StartInMemory(f.plan.topology), newDatabase(f.history, f.plan)
+	f.redis, f.db = testenv.StartInMemory(f.plan.topology), newDatabase(f.history)
 	playing, stop := context.WithTimeout(context.Background(), f.plan.duration)
 	defer stop()
 	f.playing = playing
 
+	if f.plan.infoRefused {
+		f.redis.Memory.RefuseInfo()
+	}
+	closeBystander := f.startBystander()
 	for range f.plan.instances {
 		f.start()
 	}
-	f.causeFaults(f.dice(0))
-	f.busy.Wait()
-	time.Sleep(settleTime)
-	for _, i := range f.running() {
-		for row := range rows {
-			i.get(row, time.Minute)
-		}
+	if f.plan.directed {
+		f.strikeInOrder(f.dice(0))
+		stop()
+	} else {
+		f.strikeAtRandom(f.dice(0))
 	}
+	f.busy.Wait()
+	time.Sleep(settleTime + busDelay)
+	f.readEverything()
+	time.Sleep(refreshTime)
+	f.readEverything()
+	closeBystander()
 	for _, i := range f.running() {
 		i.stop(time.Minute)
 	}
@@ -71,10 +83,6 @@ func Play(seed uint64) Report {
 	f.redis.Stop()
 	time.Sleep(time.Minute) // a goroutine that is left after this fails the bubble
 	return Report{Lasted: lasted, Quiet: f.plan.quiet, Counts: f.history.counts, Violations: f.check()}
-}
-
-func (f *fleet) dice(stream int) dice {
-	return dice{rand.New(rand.NewPCG(f.plan.seed, uint64(stream)+1))}
 }
 
 func (f *fleet) running() (running []*instance) {
@@ -87,14 +95,6 @@ func (f *fleet) running() (running []*instance) {
 	}
 	return running
 }
-
-type dice struct{ *rand.Rand }
-
-func (d dice) chance(p float64) bool { return d.Float64() < p }
-
-func (d dice) upTo(most time.Duration) time.Duration { return time.Duration(d.Int64N(int64(most))) }
-
-func oneOf[T any](d dice, choices ...T) T { return choices[d.IntN(len(choices))] }
 
 // sleep reports whether all of d passed before ctx ended.
 func sleep(ctx context.Context, d time.Duration) bool {

@@ -14,6 +14,7 @@ import (
 
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
+	"github.com/redis/go-redis/v9/logging"
 
 	. "github.com/tiercache/tiercache/testkit/harness"
 	"github.com/tiercache/tiercache/testkit/sim"
@@ -30,7 +31,7 @@ func TestSimulation(t *testing.T) {
 }
 
 // seeds yields SEED as often as it takes to meet its interleaving again, random seeds for the
-// duration in SIM, or else a fixed few.
+// duration in SIM, or else the directed ones.
 func seeds(yield func(uint64) bool) {
 	next, runs, until := rand.Uint64, 0, time.Now()
 	if text := os.Getenv("SEED"); text != "" {
@@ -42,7 +43,7 @@ func seeds(yield func(uint64) bool) {
 		Expect(err).NotTo(HaveOccurred(), "SIM must be a duration, such as 10m")
 		until = until.Add(d)
 	} else {
-		runs = 6
+		runs = sim.DirectedSeeds()
 		next = func() uint64 { return uint64(runs) }
 	}
 	for ; (runs > 0 || time.Now().Before(until)) && yield(next()); runs-- {
@@ -50,10 +51,13 @@ func seeds(yield func(uint64) bool) {
 	}
 }
 
-var _ = Describe("A fleet in virtual time", func() {
+var _ = Describe("A fleet in virtual time", Ordered, ContinueOnFailure, func() {
+	counts := map[string]int{}
+
 	It("keeps every promise", func() {
+		logging.Disable() // go-redis's failed dials would bury the stories
 		var lasted, quiet time.Duration
-		counts, broken := map[string]int{}, map[string]bool{}
+		broken := map[string]bool{}
 		for seed := range seeds {
 			var report sim.Report
 			synctest.Test(suite, func(*testing.T) { report = sim.Play(seed) })
@@ -80,4 +84,10 @@ var _ = Describe("A fleet in virtual time", func() {
 		Expect(slices.Collect(maps.Keys(broken))).To(BeEmpty(), "make sim SEED=n repeats a run")
 		Expect(counts["Get"]).To(BeNumerically(">", 0))
 	})
+
+	if os.Getenv("SEED")+os.Getenv("SIM") == "" {
+		It("has met every fault and every action in the directed plans", func() {
+			Expect(slices.DeleteFunc(sim.Repertoire(), func(name string) bool { return counts[name] > 0 })).To(BeEmpty())
+		})
+	}
 })
