@@ -13,6 +13,8 @@ import (
 const (
 	controlKey = "tier:#control"
 	membersKey = "tier:#members"
+	// stormSize is how many broadcasts end the fault of a full server, since a storm may grow until the run never ends.
+	stormSize = 1000
 )
 
 func entryKey(row int) string { return fmt.Sprint("tier:row:", row) }
@@ -85,7 +87,9 @@ func fill(f *fleet, d dice, it *fault) {
 	master := f.someMaster(d)
 	f.redis.Memory.SetFull(master, true)
 	f.stageWrites(d, f.running()...)
-	time.Sleep(f.faultTime(d, 6*time.Second))
+	for left := f.faultTime(d, 6*time.Second); left > 0 && broadcasts.Load() < stormSize; left -= redisTimeout {
+		time.Sleep(redisTimeout)
+	}
 	f.redis.Memory.SetFull(master, false)
 	it.victim, it.broadcasts = nil, int(broadcasts.Load())
 }
