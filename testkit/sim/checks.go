@@ -105,7 +105,7 @@ func (c *checker) checkCall(r read) {
 		(r.deadline < time.Second && errors.Is(r.err, context.DeadlineExceeded)) ||
 		r.ended.at-r.began.at >= 5*time.Second || // it waited for Updates until LoadTimeout
 		((errors.Is(r.err, context.DeadlineExceeded) || errors.Is(r.err, tier.ErrOverloaded) || r.result.Value.TimedOut) && c.joinedLongWait(r)) ||
-		(r.call == "Warm" && (c.unsettled(r.began.at, r.ended.at) || c.bypassed(r.span)))
+		(r.call == "Warm" && (c.unsettled(r.began.at, r.ended.at) || c.bypassed(r.span) || c.struck(r.began.at, r.ended.at, fills)))
 	if c.plan.noLoader && r.call == "GetMany" { // it cannot tell a miss without Redis
 		excused = excused || c.unsettled(r.began.at, r.ended.at) || c.struck(r.began.at, r.ended.at, slows)
 	}

@@ -28,7 +28,7 @@ var directedPlans = []plan{
 	{
 		topology: testenv.Standalone, filtered: true, mixed: true,
 		actions: actionsNamed("Delete", "Set", "Pinned.Value"),
-		faults:  faultsNamed("damaged bytes", "an eviction", "a cut link", "an end in an outage"),
+		faults:  faultsNamed("damaged bytes", "an eviction", "an end in an outage"),
 	},
 	{
 		topology: testenv.Standalone, replicaLag: 2 * time.Second, mixed: true, bystander: true,
@@ -43,7 +43,7 @@ var directedPlans = []plan{
 	{
 		topology: testenv.Cluster, sessions: true,
 		actions: actionsNamed("Delete", "Set"),
-		faults:  faultsNamed("a migrating log", "a full server", "a lagging replica"),
+		faults:  faultsNamed("a migrating log", "a full server", "a cut link", "a lagging replica"),
 	},
 	{
 		topology: testenv.Cluster, sessions: true, infoRefused: true,
@@ -78,7 +78,10 @@ func directedPlan(seed uint64) plan {
 func (f *fleet) strikeInOrder(d dice) {
 	for _, kind := range f.plan.faults {
 		sleep(f.playing, 1500*time.Millisecond)
-		for f.playing.Err() == nil && !f.inflict(d, kind, oneOf(d, f.running()...)) {
+		for f.writesHeld() && sleep(f.playing, redisTimeout) { // what the last fault left wrong is still to be read
+			continue
+		}
+		for f.playing.Err() == nil && !f.inflict(d, kind, f.running()[0]) {
 			continue
 		}
 	}

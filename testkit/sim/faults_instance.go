@@ -2,6 +2,7 @@ package sim
 
 import (
 	"context"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -61,11 +62,12 @@ func isBroadcast(channel string) bool { return strings.HasSuffix(channel, ":#bus
 func loseMessage(f *fleet, d dice, it *fault) {
 	var lost atomic.Bool
 	broadcast, several := f.plan.directed || d.chance(0.8), f.plan.directed || d.chance(0.7)
+	f.stageReads(d)
 	filter := it.victim.link.DropMessages(func(channel, _ string) bool {
 		return isBroadcast(channel) == broadcast && (!lost.Swap(true) || several)
 	})
 	if broadcast && several {
-		f.stageWrites(d, f.running()...)
+		f.stageWrites(d, slices.DeleteFunc(f.running(), func(i *instance) bool { return i == it.victim })...)
 		time.Sleep(busDelay)
 	}
 	for wait := 0; wait < 30 && !lost.Load(); wait++ {
@@ -73,11 +75,14 @@ func loseMessage(f *fleet, d dice, it *fault) {
 	}
 	filter.Stop()
 	it.missed = !lost.Load()
-	f.holdWrites(d, gapLimit+time.Second)
+	f.holdWrites(d, gapLimit+2*redisTimeout)
+	f.stageReadsAfter(d, gapLimit+redisTimeout)
 }
 
 func breakLink(how func(*testenv.Link, testenv.Conns)) func(*fleet, dice, *fault) {
 	return func(f *fleet, d dice, it *fault) {
+		f.stageSessions(d)
+		it.began = f.history.now()
 		how(it.victim.link, someConns(d))
 		time.Sleep(f.outageTime(d))
 		it.victim.link.Heal()

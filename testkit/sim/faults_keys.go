@@ -19,6 +19,11 @@ const (
 
 func entryKey(row int) string { return fmt.Sprint("tier:row:", row) }
 
+// isLog reports whether a key is a master's log, or its term.
+func isLog(key string) bool {
+	return strings.HasPrefix(key, "tier:#log:") || strings.HasPrefix(key, "tier:#term:")
+}
+
 // someKey chooses among the keys in Redis that begin with a prefix.
 func (f *fleet) someKey(d dice, prefix string) (key string, found bool) {
 	keys := slices.DeleteFunc(f.redis.Memory.Keys(), func(key string) bool { return !strings.HasPrefix(key, prefix) })
@@ -111,5 +116,6 @@ func (f *fleet) migrate(d dice, it *fault, key string) {
 		f.redis.Memory.MigrateKey(key)
 	}
 	time.Sleep(half)
+	f.stageSessions(d)
 	f.redis.Memory.FinishMigrations()
 }

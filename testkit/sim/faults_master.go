@@ -94,10 +94,9 @@ func depose(f *fleet, d dice, it *fault) {
 			i.lookForMaster(d)
 		}
 	}
-	half := f.faultTime(d, 5*time.Second) / 2
-	time.Sleep(half)
+	time.Sleep(f.faultTime(d, 3*time.Second))
 	f.stageWrites(d, f.running()...)
-	time.Sleep(oneOf(d, 0, half))
+	f.maybeLinger(d, 2*time.Second)
 	f.history.note(everyRow, "FAULT demotes the old master")
 	f.redis.Memory.Demote()
 	f.afterLoss(d)
@@ -116,12 +115,14 @@ func (i *instance) lookForMaster(d dice) {
 // fallBehind returns the data of a replica that has the rows, and then misses some writes.
 func (f *fleet) fallBehind(d dice, it *fault, master int, writers ...*instance) memredis.Snapshot {
 	f.holdWrites(d, time.Minute)
+	f.stageSessions(d)
 	f.stageReads(d)
 	it.backTo = f.history.now().at
 	f.history.note(everyRow, "FAULT stops the replica of master %d", master)
 	data := f.redis.Memory.Snapshot(master)
 	f.stageWrites(d, writers...)
-	time.Sleep(oneOf(d, d.upTo(100*time.Millisecond), f.faultTime(d, 4*time.Second)))
+	time.Sleep(2 * busDelay)
+	f.maybeLinger(d, 4*time.Second)
 	return data
 }
 
@@ -147,9 +148,8 @@ func (f *fleet) revive(d dice, master int, data memredis.Snapshot) {
 	oneOf(d, f.redis.Memory.Restart, f.redis.Memory.Promote)(master, data)
 }
 
-// afterLoss reads before any heartbeat can have noticed, and again later.
+// afterLoss reads before any heartbeat can have noticed.
 func (f *fleet) afterLoss(d dice) {
 	f.holdWrites(d, settleTime+2*time.Second)
-	reads := d.split()
-	f.busy.Go(func() { f.stageReads(reads) })
+	f.stageReadsAfter(d, 0)
 }

@@ -86,6 +86,9 @@ func (c *checker) costs(f *fault, earlier, next load) bool {
 	}
 	switch f.harm {
 	case losesKey:
+		if c.plan.infoRefused && isLog(f.key) { // only INFO tells a lost log from a server that went back in time
+			return f.touches(earlier.began.at-settleTime, next.began.at)
+		}
 		return between && f.key == entryKey(next.row)
 	case endsInstance:
 		return near(earlier, 0) || (f.began.before(next.began) && earlier.began.at < c.settledAfter(f.ended.at) && c.mayHaveDeserted(f))

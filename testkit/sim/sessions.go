@@ -39,9 +39,6 @@ func (i *instance) openSessions(d dice) {
 }
 
 func (i *instance) playSessions(d dice) {
-	for n := 0; i.plan.directed && n < sessions; n++ {
-		i.writeSession(firstSession+n, true)
-	}
 	for sleep(i.playing, d.upTo(i.plan.pace)) && i.alive.Err() == nil {
 		if i.awake(); d.chance(0.6) || i.writesHeld() {
 			i.getSession(firstSession + d.IntN(sessions))

@@ -17,6 +17,15 @@ func (f *fleet) stageReads(d dice) {
 	}
 }
 
+func (f *fleet) stageReadsAfter(d dice, wait time.Duration) {
+	if f.stages(d) {
+		f.busy.Go(func() {
+			time.Sleep(wait)
+			f.readEverything()
+		})
+	}
+}
+
 func (f *fleet) readEverything() {
 	var reading sync.WaitGroup
 	for _, i := range f.running() {
@@ -47,6 +56,23 @@ func (f *fleet) stageWrites(d dice, writers ...*instance) {
 		}
 	}
 	writing.Wait()
+}
+
+// stageSessions sets every session, so that a replay made on a guess has something to remove.
+func (f *fleet) stageSessions(d dice) {
+	if !f.plan.sessions || !f.stages(d) {
+		return
+	}
+	for n := range sessions {
+		oneOf(d, f.running()...).writeSession(firstSession+n, true)
+	}
+}
+
+// maybeLinger may let time pass after staged writes. A writer then has its rows again, and asks Redis for none.
+func (f *fleet) maybeLinger(d dice, most time.Duration) {
+	if !f.plan.directed && d.chance(0.5) {
+		time.Sleep(d.upTo(most))
+	}
 }
 
 // holdWrites has the players only read for a while. It ends any earlier hold.
