@@ -10,7 +10,7 @@ import (
 
 // checkFreshness finds a write that the read should have seen, and did not.
 func (c *checker) checkFreshness(r read, seen int) {
-	if seen < r.atLeast {
+	if seen < r.atLeast && !c.lostLock(r) {
 		c.violate("An uncached read is current", r.row, r.began.at, r.span, "%v saw version %d, and the database had %d", r.by, seen, r.atLeast)
 	}
 	if r.kind == watched && c.heldUp(r) {
@@ -24,6 +24,13 @@ func (c *checker) checkFreshness(r read, seen int) {
 			c.violate(promise, r.row, w.began.at, r.span, "%v saw version %d, after %v's %s of version %d", r.by, seen, w.by, w.call, w.version)
 		}
 	}
+}
+
+// lostLock reports whether the write that a read is inside may have lost its lock, which lets a copy into L1.
+func (c *checker) lostLock(r read) bool {
+	return slices.ContainsFunc(c.writes, func(w write) bool {
+		return w.by == r.by && w.row == r.row && w.body.overlaps(r.span) && c.lostKey(r.row, w.began.at, r.ended.at)
+	})
 }
 
 // heldUp reports whether something may have kept a Watch from reloading its row.

@@ -136,12 +136,14 @@ func (h *history) count(kind string) {
 	h.counts[kind]++
 }
 
-// timeline tells what happened to a row between two times. If that is long, the middle is left out.
+// timeline tells what happened to a row between two times, after the faults that came shortly before.
+// If that is long, the middle is left out.
 func (h *history) timeline(row int, from, to time.Duration) string {
 	const most = 60
 	var lines []string
 	for _, e := range slices.SortedFunc(slices.Values(h.events), func(a, b event) int { return cmp.Compare(a.step, b.step) }) {
-		if (e.row == row || e.row == everyRow) && from <= e.at && e.at <= to {
+		prelude := strings.HasPrefix(e.format, "FAULT") && from-settleTime <= e.at
+		if (e.row == row || e.row == everyRow) && (from <= e.at || prelude) && e.at <= to {
 			lines = append(lines, fmt.Sprintf("%9.4fs  %s", e.at.Seconds(), fmt.Sprintf(e.format, e.args...)))
 		}
 	}

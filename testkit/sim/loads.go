@@ -34,10 +34,17 @@ func (c *checker) checkLoads() {
 		case slices.ContainsFunc(c.faults, func(f *fault) bool { return c.costs(f, earlier, l) }):
 		case earlier.overlaps(l.span):
 			c.violate("One load", l.row, earlier.began.at, l.span, "%v and %v loaded it at once", earlier.by, l.by)
+		case c.justJoined(earlier):
 		case earlier.err == nil && age < c.shortestLife(earlier, l):
 			c.violate("A fault costs what it lost", l.row, earlier.began.at, l.span, "%v loaded it %v after %v had", l.by, gap, earlier.by)
 		}
 	}
+}
+
+// justJoined reports whether a load came before every writer honoured its instance's ReplicaLag, and so got a short life.
+func (c *checker) justJoined(l load) bool {
+	lag := l.by.cfg.ReplicaLag
+	return c.plan.mixed && lag > 0 && l.began.at < l.by.life.began.at+lag+time.Second
 }
 
 // shortestLife is how soon a value may be due for a refresh, with jitter and every kind of early renewal.
