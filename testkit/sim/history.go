@@ -39,7 +39,8 @@ type read struct {
 	err      error
 	deadline time.Duration // of its context
 	kind     readKind
-	atLeast  int // the version that the database showed, if the read may not use a cache
+	loader   string // the instance that made a nested read
+	atLeast  int    // the version that the database showed, if the read may not use a cache
 }
 
 // readKind says which promises hold for a read.
@@ -83,15 +84,17 @@ type load struct {
 type history struct {
 	start time.Time
 
-	mu         sync.Mutex
-	step       int64
-	reads      []read
-	writes     []write
-	loads      []load
-	faults     []*fault
-	mismatches []mismatch
-	events     []event
-	counts     map[string]int
+	mu            sync.Mutex
+	step          int64
+	reads         []read
+	writes        []write
+	loads         []load
+	sessionReads  []read
+	sessionWrites []write
+	faults        []*fault
+	mismatches    []mismatch
+	events        []event
+	counts        map[string]int
 }
 
 // event is a line of a timeline.
@@ -127,12 +130,20 @@ func record[T any](h *history, list *[]T, kind string, what T) {
 	h.counts[kind]++
 }
 
-// timeline tells what happened to a row between two times. If that is long, the middle is left out.
+func (h *history) count(kind string) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.counts[kind]++
+}
+
+// timeline tells what happened to a row between two times, after the faults that came shortly before.
+// If that is long, the middle is left out.
 func (h *history) timeline(row int, from, to time.Duration) string {
 	const most = 60
 	var lines []string
 	for _, e := range slices.SortedFunc(slices.Values(h.events), func(a, b event) int { return cmp.Compare(a.step, b.step) }) {
-		if (e.row == row || e.row == everyRow) && from <= e.at && e.at <= to {
+		prelude := strings.HasPrefix(e.format, "FAULT") && from-settleTime <= e.at
+		if (e.row == row || e.row == everyRow) && (from <= e.at || prelude) && e.at <= to {
 			lines = append(lines, fmt.Sprintf("%9.4fs  %s", e.at.Seconds(), fmt.Sprintf(e.format, e.args...)))
 		}
 	}

@@ -34,10 +34,17 @@ func (c *checker) checkLoads() {
 		case slices.ContainsFunc(c.faults, func(f *fault) bool { return c.costs(f, earlier, l) }):
 		case earlier.overlaps(l.span):
 			c.violate("One load", l.row, earlier.began.at, l.span, "%v and %v loaded it at once", earlier.by, l.by)
+		case c.justJoined(earlier):
 		case earlier.err == nil && age < c.shortestLife(earlier, l):
 			c.violate("A fault costs what it lost", l.row, earlier.began.at, l.span, "%v loaded it %v after %v had", l.by, gap, earlier.by)
 		}
 	}
+}
+
+// justJoined reports whether a load came before every writer honoured its instance's ReplicaLag, and so got a short life.
+func (c *checker) justJoined(l load) bool {
+	lag := l.by.cfg.ReplicaLag
+	return c.plan.mixed && lag > 0 && l.began.at < l.by.life.began.at+lag+time.Second
 }
 
 // shortestLife is how soon a value may be due for a refresh, with jitter and every kind of early renewal.
@@ -68,6 +75,9 @@ func (c *checker) rewritten(earlier, next load) bool {
 		if w.call == "Bypass" {
 			inEffect += bypassLength
 		}
+		if loss := c.lastLoss(w, read{span: next.span}); loss != nil { // it is replayed
+			inEffect = max(inEffect, loss.ended.at)
+		}
 		if w.err != nil || w.by.life.ended.before(w.ended) || c.struck(w.began.at, inEffect, interrupts, losesWrites) { // it may be sent again
 			inEffect = c.settledAfter(inEffect + lateCommit)
 		}
@@ -83,15 +93,21 @@ func (c *checker) costs(f *fault, earlier, next load) bool {
 	}
 	switch f.harm {
 	case losesKey:
+		if c.plan.infoRefused && isLog(f.key) { // only INFO tells a lost log from a server that went back in time
+			return f.touches(earlier.began.at-settleTime, next.began.at)
+		}
 		return between && f.key == entryKey(next.row)
 	case endsInstance:
+		return near(earlier, 0) || (f.began.before(next.began) && earlier.began.at < c.settledAfter(f.ended.at) && c.mayHaveDeserted(f))
+	case fills:
 		return near(earlier, 0)
 	case failsLoads: // a waiter that has seen another fail twice loads alone
 		return f.touches(earlier.began.at-time.Second, earlier.ended.at) || f.touches(next.began.at-time.Second, next.began.at)
 	case slows:
 		return near(earlier, time.Second) || near(next, time.Second)
 	case interrupts, losesWrites:
-		return (between && f.emptied) || near(earlier, settleTime) || (near(next, settleTime) && !c.inGrace(f, earlier, next))
+		unreplicated := f.harm == losesWrites && between && f.backTo <= earlier.ended.at+redisTimeout
+		return unreplicated || near(earlier, settleTime) || (near(next, settleTime) && !c.inGrace(f, earlier, next))
 	}
 	return false
 }
