@@ -88,6 +88,19 @@ func (f *faultFleet) lose(goBack func() error) {
 	f.awaitHealth()
 }
 
+func (f *faultFleet) evictBookkeeping() {
+	var keys []string
+	for _, master := range f.redis.Masters() {
+		keys = append(keys, bookkeeping(f, master)...)
+	}
+	if len(keys) == 0 {
+		f.Fatal("there is no bookkeeping to evict")
+	}
+	for _, key := range keys { // one at a time, since a Cluster has them in different slots
+		rig.Must(f, f.redis.Client.Del(bg, key).Err())
+	}
+}
+
 func (f *faultFleet) pause(servers ...*testenv.Server) {
 	for _, server := range servers {
 		rig.Must(f, server.Pause())
@@ -116,11 +129,7 @@ func BenchmarkFaults(b *testing.B) {
 			rig.Must(f, errors.Join(f.redis.WaitReplicated(), f.redis.CutReplication(firstRow)))
 			f.lose(func() error { return f.redis.KillMaster(firstRow) })
 		}},
-		{"bookkeeping-evicted", testenv.Kinds(), func(f *faultFleet) {
-			for _, name := range []string{"control", "history", "caches"} {
-				rig.Must(f, f.redis.Client.Del(bg, "tier:#"+name).Err())
-			}
-		}},
+		{"bookkeeping-evicted", testenv.Kinds(), (*faultFleet).evictBookkeeping},
 		{"pause-of-3s", testenv.Kinds(), func(f *faultFleet) { f.pause(f.redis.Masters()...) }},
 		{"one-master-paused-3s", []testenv.Kind{testenv.Cluster}, func(f *faultFleet) { f.pause(f.redis.MasterOf("tier:#control")) }},
 		{"deploy-of-a-new-Version", testenv.Kinds(), func(f *faultFleet) { f.add(1); f.add(1) }},

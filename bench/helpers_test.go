@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"testing"
 
 	"github.com/tiercache/tiercache/bench/internal/rig"
@@ -69,4 +70,15 @@ func allL1Hits[K comparable, V any](tb testing.TB, c *tier.Cache[K, V]) func(rea
 func hang(tb testing.TB, server *testenv.Server) {
 	rig.Must(tb, server.Pause())
 	tb.Cleanup(func() { rig.Must(tb, server.Resume()) })
+}
+
+// bookkeeping returns the keys that the library keeps for itself on one server.
+func bookkeeping(tb testing.TB, server *testenv.Server) (keys []string) {
+	scan := server.Client.Scan(bg, 0, "tier:#*", 1000).Iterator()
+	for scan.Next(bg) {
+		keys = append(keys, scan.Val())
+	}
+	rig.Must(tb, scan.Err())
+	slices.Sort(keys)
+	return slices.Compact(keys) // SCAN may repeat a key
 }
