@@ -1,6 +1,7 @@
 package rig
 
 import (
+	"cmp"
 	"errors"
 	"runtime"
 	"slices"
@@ -131,7 +132,7 @@ type scope struct {
 func (s *scope) Cleanup(f func()) { s.cleanups = append(s.cleanups, f) }
 
 // Quantile returns the sample that has the share q of them below it.
-func Quantile[T float64 | time.Duration](samples []T, q float64) T {
+func Quantile[T cmp.Ordered](samples []T, q float64) T {
 	return slices.Sorted(slices.Values(samples))[min(int(q*float64(len(samples))), len(samples)-1)]
 }
 
