@@ -73,12 +73,9 @@ func hang(tb testing.TB, server *testenv.Server) {
 }
 
 // bookkeeping returns the keys that the library keeps for itself on one server.
-func bookkeeping(tb testing.TB, server *testenv.Server) (keys []string) {
+func bookkeeping(tb testing.TB, server *testenv.Server) []string {
 	scan := server.Client.Scan(bg, 0, "tier:#*", 1000).Iterator()
-	for scan.Next(bg) {
-		keys = append(keys, scan.Val())
-	}
+	keys := slices.Sorted(scan.Vals(bg))
 	rig.Must(tb, scan.Err())
-	slices.Sort(keys)
 	return slices.Compact(keys) // SCAN may repeat a key
 }
