@@ -133,7 +133,7 @@ func BenchmarkLoneDelete(b *testing.B) {
 // bookkeeping in Redis, and the heap gained by an instance that only listens, and by each of the others.
 func BenchmarkLogMemory(b *testing.B) {
 	v := buildVersions(b)
-	for _, load := range []struct{ keyBytes, writes int }{{12, 300_000}, {1000, 100_000}} {
+	for _, load := range []struct{ keyBytes, writes int }{{12, 300_000}, {1000, 40_000}} {
 		for _, w := range []writers{{4, 4, 4}, {2, 1, 256}} {
 			b.Run(fmt.Sprintf("key-bytes=%d/%v", load.keyBytes, w), func(b *testing.B) {
 				writes := load.writes
