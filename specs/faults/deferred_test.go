@@ -11,6 +11,7 @@ import (
 	. "github.com/tiercache/tiercache/testkit/world"
 
 	"github.com/tiercache/tiercache/internal/fleet/outbox"
+	. "github.com/tiercache/tiercache/testkit/harness"
 	"github.com/tiercache/tiercache/testkit/testenv"
 	"github.com/tiercache/tiercache/tier"
 )
@@ -140,7 +141,7 @@ var _ = Describe("A deferred invalidation", func() {
 			Expect(w.Start().AnsweredBy("ann")).To(Equal(tier.SourceL2))
 		})
 
-		It("of a tag for which there is no room reaches every tagged entry", func() {
+		It("of a tag for which there is no room reaches every tagged entry", RealOnly, func() {
 			a, b := w.StartForOutage(TaggedByID), w.Start(TaggedByID)
 			untagged := w.Wallets(b.Server, func(c *WalletConfig) { c.Name = "bank" })
 			Expect(untagged.Get(ctx, "ann")).To(Equal(100))

@@ -9,6 +9,7 @@ import (
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
 
+	"github.com/tiercache/tiercache/internal/fleet/outbox"
 	"github.com/tiercache/tiercache/l2"
 	. "github.com/tiercache/tiercache/testkit/harness"
 	"github.com/tiercache/tiercache/testkit/testenv"
@@ -192,10 +193,11 @@ var _ = Describe("Set without a loader", func() {
 			a := w.StartForOutage(noLoader)
 			Expect(a.Set(ctx, "ann", 100)).To(Succeed())
 			a.LoseRedis()
-			Expect(a.Delete(ctx, PlayerIDs(10_000)...)).To(MatchError(tier.ErrDeferred))
-			Expect(a.Delete(ctx, "bob")).To(And(MatchError(tier.ErrOverloaded), Not(MatchError(tier.ErrDeferred))))
-			a.ReconnectToRedis()
-			Expect(stored()).To(Equal(100))
+			Expect(a.Delete(ctx, PlayerIDs(10_001)...)).To(MatchError(tier.ErrDeferred))
+			tooMany := IDsLike(strings.Repeat("x", 1000), outbox.Limit/1000)
+			Expect(a.Delete(ctx, tooMany...)).To(And(MatchError(tier.ErrOverloaded), Not(MatchError(tier.ErrDeferred))))
+			Expect(a.TimesLogged("will be cleared")).To(BeZero())
+			Expect(a.Get(ctx, "ann")).To(Equal(100))
 		})
 	})
 

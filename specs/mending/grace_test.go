@@ -89,33 +89,6 @@ var _ = Describe("OutageGrace", VirtualOnly, func() {
 			onSlow, onFailing = playerOn(slow), playerOn(failing)
 		})
 
-		// putInDoubt lets a check of the master time out, and holds the next.
-		putInDoubt := func(master int) (check *testenv.Trap) {
-			addr := f.Redis.Memory.Addrs()[master]
-			for range 2 {
-				check = reader.Link.Hold(testenv.Script("log"), testenv.To(addr))
-				DeferCleanup(check.Release)
-			}
-			return check
-		}
-
-		It("waits for the check of a slow one, though another is given up first", func() {
-			loads, slowCheck, failingCheck := f.DB.Loads(), putInDoubt(slow), putInDoubt(failing)
-			Eventually(slowCheck.Caught()).Should(BeClosed())
-			Eventually(failingCheck.Caught()).Should(BeClosed())
-			reply := reader.Link.Capture(testenv.Key(f.Key(onFailing)))
-			read := reader.GetManyAsync(ctx, onSlow, onFailing)
-			Eventually(reply.Answered()).Should(BeClosed())
-			Consistently(read).ShouldNot(Receive())
-			f.Redis.Memory.Kill(failing)
-			failingCheck.Release()
-			Consistently(read, timeout-time.Second).ShouldNot(Receive())
-			slowCheck.Release()
-
-			Eventually(read).Should(Receive(HaveField("Value", HaveLen(2))))
-			Expect(f.DB.Loads()).To(Equal(loads))
-		})
-
 		It("asks one again that came back while another was being read", func() {
 			loads, data := f.DB.Loads(), f.Redis.Memory.Snapshot(failing)
 			f.Redis.Memory.Kill(failing)

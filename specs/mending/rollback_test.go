@@ -65,9 +65,11 @@ var _ = Describe("Redis going back in time", VirtualOnly, func() {
 				Expect(f.loadsToRead(f.ids, f.Start(TaggedByID), f.a, f.b)).To(BeZero())
 			})
 
-			It("clears just that cache if it has lost more than is remembered, and says so", Large, func() {
+			It("clears the caches that have a loader if it has lost more than is remembered, and says so", Large, func() {
 				f := startWarm(kind)
 				other := f.Wallets(f.a.Server, func(c *WalletConfig) { c.Name = "other" })
+				sessions := f.Wallets(f.a.Server, asSessions)
+				Expect(sessions.Set(ctx, "ann", 7)).To(Succeed())
 				f.DB.Set("ann", 100)
 				Expect(other.Get(ctx, "ann")).To(Equal(100))
 				goBack := f.markPresent(f.Prefix + ":other:ann")
@@ -77,9 +79,9 @@ var _ = Describe("Redis going back in time", VirtualOnly, func() {
 				Expect(other.Delete(ctx, IDsLike(strings.Repeat("x", 1000), pastTheTail)...)).To(Succeed())
 				goBack()
 
-				Expect(f.a.TimesLogged("more invalidations than this instance remembers")).To(Equal(1))
+				Expect(f.a.TimesLogged("no instance can replay")).To(Equal(1))
 				Expect(f.Wallets(f.Open(), func(c *WalletConfig) { c.Name = "other" }).Get(ctx, "ann")).To(Equal(50))
-				Expect(f.loadsToRead(f.ids, f.Start(), f.a)).To(BeZero())
+				Expect(f.Start(asSessions).Get(ctx, "ann")).To(Equal(7))
 			})
 
 			DescribeTable("costs nothing when it evicts", func(names ...string) {
@@ -100,7 +102,9 @@ var _ = Describe("Redis going back in time", VirtualOnly, func() {
 				Expect(f.loadsToRead(f.ids, f.Start(TaggedByID), f.a, f.b)).To(Equal(2), "only the two that were written")
 			},
 				Entry("the control record", "control"),
-				Entry("its count of writes", "history", "watermark"),
+				Entry("the logs", "log:"),
+				Entry("their terms", "term:"),
+				Entry("the members", "members"),
 				Entry("all of its bookkeeping", ""),
 			)
 		})
@@ -160,7 +164,7 @@ var _ = Describe("Redis going back in time", VirtualOnly, func() {
 		f.Redis.Memory.Kill(master)
 		f.a.AwaitServerDown()
 
-		check := f.a.Link.HoldReply(testenv.Named("SET"), testenv.KeyPrefix(f.own("watermark")), testenv.To(addr))
+		check := f.a.Link.HoldReply(testenv.Script("log"), testenv.To(addr))
 		DeferCleanup(check.Release)
 		f.Redis.Memory.Restart(master, data)
 		Eventually(check.Caught()).Should(BeClosed())

@@ -3,6 +3,8 @@ package mending_test
 
 import (
 	"context"
+	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -79,12 +81,26 @@ func (f *warmFleet) regainMasterFirst(key string) {
 	GinkgoHelper()
 	memory, link := f.Redis.Memory, f.a.Link
 	beat := link.Hold(testenv.Script("beat"))
-	check := link.Capture(testenv.KeyPrefix(f.own("watermark")), testenv.To(memory.Addrs()[memory.MasterOf(key)]))
+	check := link.Capture(testenv.Script("log"), testenv.To(memory.Addrs()[memory.MasterOf(key)]))
 	link.Heal()
 	Eventually(check.Answered()).Should(BeClosed())
-	time.Sleep(10 * time.Millisecond) // for its replay
+	time.Sleep(10 * time.Millisecond) // for what it finds
 	beat.Release()
 	f.a.AwaitHealthy()
+}
+
+// masterOf is the index of a player's master.
+func (f *warmFleet) masterOf(id string) int { return f.Redis.Memory.MasterOf(f.Key(id)) }
+
+// logOn returns the key of a master's log.
+func (f *warmFleet) logOn(master int) string {
+	GinkgoHelper()
+	keys := f.Redis.Memory.Keys()
+	i := slices.IndexFunc(keys, func(key string) bool {
+		return strings.HasPrefix(key, f.own("log:")) && f.Redis.Memory.MasterOf(key) == master
+	})
+	Expect(i).NotTo(Equal(-1), "the master has no log")
+	return keys[i]
 }
 
 func (f *warmFleet) own(name string) string { return f.Prefix + ":#" + name }

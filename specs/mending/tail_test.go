@@ -12,7 +12,7 @@ import (
 	. "github.com/tiercache/tiercache/testkit/world"
 )
 
-var _ = Describe("A journal that has overflowed", VirtualOnly, func() {
+var _ = Describe("A tail that has overflowed", VirtualOnly, func() {
 	It("does not take a lost write that it never heard for one that it has forgotten", func() {
 		f := startWarm(testenv.Standalone)
 		f.pay(f.a, f.ids[1], 100)

@@ -65,6 +65,7 @@ var _ = Describe("A fleet with an instance of the release", Ordered, RealOnly, L
 		program, database string
 		w                 *World
 		old               released
+		stopOld           func()
 		oldLog            *gbytes.Buffer
 		wallets, bank     *Instance
 	)
@@ -86,7 +87,9 @@ var _ = Describe("A fleet with an instance of the release", Ordered, RealOnly, L
 		oldLog = gbytes.NewBuffer()
 		cmd.Stderr = io.MultiWriter(oldLog, GinkgoWriter)
 		old = released{Must(cmd.StdinPipe()), bufio.NewScanner(Must(cmd.StdoutPipe()))}
-		DeferCleanup(Must(testenv.Spawn(cmd)).Kill)
+		process := Must(testenv.Spawn(cmd))
+		stopOld = process.Kill
+		DeferCleanup(stopOld)
 		Eventually(old.ask).WithArguments("healthy").Should(Equal("true"))
 		wallets = w.Start(TaggedByID)
 		bank = w.Start(TaggedByID, func(c *WalletConfig) { c.Name, c.Strong = "bank", true })
@@ -133,7 +136,7 @@ var _ = Describe("A fleet with an instance of the release", Ordered, RealOnly, L
 		}
 	})
 
-	DescribeTable("serves no old value after a rollback that lost a Delete", func(write func()) {
+	DescribeTable("makes up for a Delete that a rollback has lost", func(write func(), writerReads func() bool) {
 		Expect(wallets.Get(ctx, "ann")).To(Equal(100))
 		Expect(oldGold("wallet")()).To(having(100))
 		master := w.Redis.MasterOf(w.Key("ann"))
@@ -145,15 +148,30 @@ var _ = Describe("A fleet with an instance of the release", Ordered, RealOnly, L
 
 		Expect(master.RestartFrom(saved)).To(Succeed())
 		Eventually(func() bool {
-			Expect(wallets.Get(ctx, "ann")).To(Equal(50))
-			Expect(oldGold("wallet")()).To(having(50))
+			Expect(writerReads()).To(BeTrue())
 			return strings.Count(string(oldLog.Contents()), " lost ")+wallets.TimesLogged(" lost ")+bank.TimesLogged(" lost ") > 0 && wallets.Client.Stats().BusUp && old.ask("healthy") == "true"
 		}).Should(BeTrue())
+		Eventually(wallets.Gold("ann")).Should(Equal(50))
+		Eventually(oldGold("wallet")).Should(having(50))
 		Expect(w.Start(TaggedByID).Get(ctx, "ann")).To(Equal(50))
 	},
-		Entry("of the release", func() { Expect(old.ask("delete wallet ann")).To(Equal("<nil>")) }),
-		Entry("of today's code", func() { Expect(wallets.Delete(ctx, "ann")).To(Succeed()) }),
+		Entry("of the release", func() { Expect(old.ask("delete wallet ann")).To(Equal("<nil>")) },
+			func() bool { return strings.HasPrefix(oldGold("wallet")(), "50 ") }),
+		Entry("of today's code", func() { Expect(wallets.Delete(ctx, "ann")).To(Succeed()) },
+			func() bool { return Must(wallets.Get(ctx, "ann")) == 50 }),
 	)
+
+	It("leaves the release its counts of writes for as long as it runs, and then removes them", func() {
+		history := func() (int64, error) {
+			Expect(w.Open().Client.Close(ctx)).To(Succeed()) // an instance looks when it starts, and then every 10 s
+			return w.Redis.Client.Exists(ctx, w.Prefix+":#history").Result()
+		}
+		Expect(old.ask("delete wallet ann")).To(Equal("<nil>"))
+		Expect(history()).To(BeEquivalentTo(1))
+		Expect(oldLog.Contents()).To(BeEmpty())
+		stopOld()
+		Eventually(history).Should(BeZero())
+	})
 
 	It("shares sessions, also those with a time in another zone", func() {
 		sessions := unloadable[session](wallets.Server, "session", nil)

@@ -151,13 +151,11 @@ func (w *chaosWeather) strikeRedis(restart bool) {
 	faults := []fault{
 		{"restart with its data", master.Restart},
 		{"restart empty", master.RestartEmpty},
-	}
-	if w.redis.Kind != testenv.Cluster { // which keeps no history to notice it by
-		faults = append(faults, fault{"restart from an older snapshot", func() error {
+		{"restart from an older snapshot", func() error {
 			snapshot := Must(master.Snapshot())
 			w.linger()
 			return master.RestartFrom(snapshot)
-		}})
+		}},
 	}
 	if !restart {
 		faults = append(faults,
@@ -167,14 +165,14 @@ func (w *chaosWeather) strikeRedis(restart bool) {
 				time.Sleep(3 * chaosTimeout)
 				return master.Resume()
 			}})
-		switch w.redis.Kind {
-		case testenv.Sentinel:
+		if w.redis.Kind != testenv.Standalone {
 			faults = append(faults, fault{"fail over to a lagging replica", func() error {
 				Expect(w.redis.CutReplication(key)).To(Succeed())
 				w.linger()
 				return w.redis.KillMaster(key)
 			}})
-		case testenv.Cluster:
+		}
+		if w.redis.Kind == testenv.Cluster {
 			faults = append(faults,
 				fault{"fail over", func() error { return w.redis.Failover(key) }},
 				fault{"migrate a slot", func() error { return w.redis.MigrateSlot(key) }})
