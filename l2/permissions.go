@@ -98,7 +98,7 @@ func (s *Store) CheckNeeds(ctx context.Context, n Needs) error {
 		return nil
 	}
 	refused := n.at(places)
-	return fmt.Errorf("%w: it does not allow %s: %s", ErrRefused, strings.ToUpper(strings.Join(refused.Names(), " ")), s.Remedy(refused))
+	return fmt.Errorf("%w: on the prefix's keys and channels it does not allow %s: %s", ErrRefused, strings.ToUpper(strings.Join(refused.Names(), " ")), s.Remedy(refused))
 }
 
 func (n Needs) args() (args []any) {

@@ -269,11 +269,13 @@ var _ = Describe("Access to Redis", RealOnly, func() {
 		DescribeTable("fails to open without a permission, and names it", func(kind testenv.Kind, withdrawn, named string) {
 			w := OwnWorld(kind)
 			w.Prefix = "tier"
-			rules := slices.Concat(documented(`(ACL SETUSER tiercache .*)`), documented("on every node \\| `(.*)`"), []string{withdrawn})
+			rules := slices.Concat(documented(`(ACL SETUSER tiercache .*)`), documented("on every node \\| `(.*)`"), strings.Fields(withdrawn))
 			Expect(w.Redis.OnServers(command(rules)...)).To(Succeed())
 			Expect(opening(w, login)).To(MatchError(ContainSubstring(named)))
 		},
 			Entry("for its channels", Label("standalone"), testenv.Standalone, "resetchannels", "channel"),
+			Entry("that the last release did without", Label("standalone"), testenv.Standalone,
+				"-hdel -hgetall -xadd -xrange -xrevrange -info", "&tier:* +hdel +hgetall +xadd +xrange +xrevrange"),
 			Entry("that only a write needs", Label("standalone"), testenv.Standalone, "-del", "del"),
 			Entry("that only a write needs, on a Cluster", Label("cluster"), testenv.Cluster, "-del", "del"),
 		)
