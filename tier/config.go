@@ -111,7 +111,7 @@ type Config[K comparable, V any] struct {
 	Shared bool
 
 	// Strong makes writes return only once no instance can serve the old value. Reads are still L1
-	// hits, but while Redis is away each is a load. Set it on every instance. Default: false.
+	// hits, but while Redis is away each is a load. Other instances honour it. Default: false.
 	Strong bool
 
 	// ReplicaLag is how far behind the database that the loader reads may be. A value loaded within

@@ -202,6 +202,26 @@ var _ = Describe("A master's log", VirtualOnly, func() {
 		})
 	}
 
+	It("does not believe a read that was on its way while a loss was found", func() {
+		f := startWarm(testenv.Standalone)
+		memory, reader := f.Redis.Memory, f.StartWithTimeout(time.Minute)
+		replica := memory.Snapshot(0)
+		f.pay(reader, f.ids[0], 50)
+		f.a.LoseRedis()
+		f.b.LoseRedis()
+		for _, id := range f.ids[1:5] { // which take every place for a round trip
+			held := reader.Link.Hold(testenv.Key(f.Key(id)))
+			DeferCleanup(held.Release)
+			Async(reader.Gold(id))
+			Eventually(held.Caught()).Should(BeClosed())
+			time.AfterFunc(time.Second, held.Release)
+		}
+		read := JoinGet(reader.Cache, f.ids[0])
+		memory.Restart(0, replica)
+		Eventually(reader.Client.Stats).Should(HaveField("Deferred", 1))
+		Eventually(read).Should(Receive(Equal(OK(50))))
+	})
+
 	It("costs an instance that it has been trimmed past no load", Large, func() {
 		f := startWarm(testenv.Standalone)
 		f.pay(f.b, f.ids[1], 50)
