@@ -13,37 +13,37 @@ var directedPlans = []plan{
 	{
 		topology: testenv.Standalone, tagged: true, composed: true,
 		actions: actionsNamed("Delete", "Set", "GetMany", "TryGet", "DeleteTags"),
-		faults:  faultsNamed("a slow reply", "a late command", "a lost message", "a rollback"),
+		faults:  faultsNamed("a slow reply", "a late command", "a lost message", "a lagging replica"),
 	},
 	{
 		topology: testenv.Standalone, sessions: true, infoRefused: true,
 		actions: actionsNamed("Delete", "Warm", "rolled-back Update"),
-		faults:  faultsNamed("a lost reply", "a repeated command", "damaged bookkeeping", "a lagging replica"),
+		faults:  faultsNamed("a lost reply", "a repeated command", "damaged bookkeeping", "a writer late for a rollback"),
 	},
 	{
 		topology: testenv.Standalone, strong: true, mixed: true, composed: true,
 		actions: actionsNamed("Delete", "trade", "Delete", "Update"),
-		faults:  faultsNamed("a failing database", "a hurried Close", "a slow bus", "a deposed master"),
+		faults:  faultsNamed("a failing database", "a slow bus", "a hurried Close", "a deposed master"),
 	},
 	{
 		topology: testenv.Standalone, filtered: true, mixed: true,
 		actions: actionsNamed("Delete", "Set", "Pinned.Value"),
-		faults:  faultsNamed("damaged bytes", "an eviction", "an end in an outage"),
+		faults:  faultsNamed("damaged bytes", "an eviction", "evicted bookkeeping", "a cut link", "an end in an outage"),
 	},
 	{
-		topology: testenv.Standalone, replicaLag: 2 * time.Second, mixed: true, bystander: true,
+		topology: testenv.Standalone, replicaLag: 8 * time.Second, mixed: true, bystander: true,
 		actions: actionsNamed("Delete"),
-		faults:  faultsNamed("evicted bookkeeping", "a rollback without the writer"),
+		faults:  faultsNamed("a rollback without the writer"),
 	},
 	{
 		topology: testenv.Standalone, timeless: true, verifying: true,
 		actions: actionsNamed("forgotten write", "Clear", "timed-out Update", "Watch", "Bypass"),
-		faults:  faultsNamed("a silent link", "a pause", "a kill", "a restart"),
+		faults:  faultsNamed("a silent link", "a pause", "a kill", "a restart", "a rollback"),
 	},
 	{
 		topology: testenv.Cluster, sessions: true,
 		actions: actionsNamed("Delete", "Set"),
-		faults:  faultsNamed("a migrating log", "a full server", "a cut link", "a lagging replica"),
+		faults:  faultsNamed("a migrating log", "a full server", "a lagging replica"),
 	},
 	{
 		topology: testenv.Cluster, sessions: true, infoRefused: true,

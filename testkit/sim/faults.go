@@ -76,6 +76,7 @@ var (
 		{"an end in an outage", interrupts, endInOutage},
 		{"a rollback", losesWrites, rollBack},
 		{"a rollback without the writer", losesWrites, rollBackWithoutWriter},
+		{"a writer late for a rollback", interrupts, rollBackAheadOfWriter},
 		{"a lagging replica", losesWrites, promoteLaggard},
 		{"a deposed master", losesWrites, depose},
 	}

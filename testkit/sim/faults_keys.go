@@ -111,8 +111,10 @@ func migrateLog(f *fleet, d dice, it *fault) {
 func (f *fleet) migrate(d dice, it *fault, key string) {
 	it.victim, it.key = nil, key
 	half := f.faultTime(d, 8*time.Second) / 2
+	f.history.note(everyRow, "FAULT opens the slot of %s", key)
 	f.redis.Memory.BeginMigration(key)
 	if time.Sleep(half); d.chance(0.5) {
+		f.history.note(everyRow, "FAULT moves that key ahead")
 		f.redis.Memory.MigrateKey(key)
 	}
 	time.Sleep(half)

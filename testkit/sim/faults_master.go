@@ -67,6 +67,22 @@ func rollBackWithoutWriter(f *fleet, d dice, it *fault) {
 	f.afterLoss(d)
 }
 
+// rollBackAheadOfWriter keeps the writer away while the others replay its writes and make new ones.
+func rollBackAheadOfWriter(f *fleet, d dice, it *fault) {
+	f.inflict(d, faultKind{"a rollback", losesWrites, func(f *fleet, d dice, loss *fault) {
+		master := f.someMaster(d)
+		data := f.fallBehind(d, loss, master, it.victim)
+		it.began = f.history.now()
+		it.victim.link.Cut(testenv.All)
+		f.crash(loss, master)
+		f.revive(d, master, data)
+		f.afterLoss(d)
+	}}, it.victim)
+	time.Sleep(time.Second + f.faultTime(d, 2*time.Second))
+	f.stageSessions(d)
+	it.victim.link.Heal()
+}
+
 // promoteLaggard is a failover so quick that no breaker need open.
 func promoteLaggard(f *fleet, d dice, it *fault) {
 	master := f.someMaster(d)

@@ -48,10 +48,10 @@ func (c *checker) broken(w write, r read) string {
 	case c.deserted(w, r) && lag == 0:
 		return "A deferred write outlasts its writer"
 	case (lag > 0 || w.bodyErr != nil) && c.markerInDoubt(w):
-		if w.err != nil || c.evicted(w.row, w.began.at, w.ended.at+lateCommit) {
+		if w.err != nil || c.evicted(w.row, w.began.at, c.markedUntil(w)) {
 			return ""
 		}
-		lag += c.settledAfter(w.ended.at+lateCommit) - w.ended.at // a replay puts the marker back
+		lag += c.settledAfter(w.ended.at) - w.ended.at // a replay puts the marker back
 	case w.call == "forgotten write" && c.drifted(w, r):
 		return "Drift is found"
 	}
@@ -91,7 +91,11 @@ func (c *checker) brokenAfter(w write, r read, lag time.Duration) string {
 
 // markerInDoubt reports whether the marker that ends the life of a load just after the write may be gone.
 func (c *checker) markerInDoubt(w write) bool {
-	return c.lostKey(w.row, w.began.at, w.ended.at+lateCommit) || c.unsettled(w.began.at, w.ended.at+lateCommit)
+	return c.lostKey(w.row, w.began.at, c.markedUntil(w)) || c.unsettled(w.began.at, c.markedUntil(w))
+}
+
+func (c *checker) markedUntil(w write) time.Duration {
+	return w.ended.at + max(lateCommit, c.plan.replicaLag)
 }
 
 // due is when every instance that hears the bus must have dropped what the write replaced.

@@ -105,7 +105,7 @@ func (i *instance) configure(number int) {
 	if p.directed { // no expiry mends what a fault left wrong
 		cfg.L1TTL, cfg.RefreshAfter, cfg.L2TTL, cfg.RefreshAhead = max(cfg.L1TTL, time.Duration(1-number%2)*time.Minute), 30*time.Minute, time.Hour, 0
 	}
-	if p.mixed && number%2 == 0 {
+	if p.mixed && number%2 == 1 {
 		p.strong, p.filtered, p.replicaLag = false, false, 0
 	}
 	cfg.Name, cfg.Strong, cfg.ReplicaLag = "row", p.strong, p.replicaLag

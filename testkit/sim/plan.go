@@ -50,7 +50,7 @@ func newPlan(seed uint64) plan {
 		strong: d.chance(0.3), tagged: d.chance(0.4), filtered: d.chance(0.3), hardEnds: d.chance(0.15), deploying: d.chance(0.3),
 	}
 	if !p.strong && d.chance(0.2) {
-		p.replicaLag = oneOf(d, 400*time.Millisecond, 2*time.Second)
+		p.replicaLag = oneOf(d, 400*time.Millisecond, 6*time.Second)
 	}
 	if p.quiet = p.topology == testenv.Standalone && d.chance(0.05); p.quiet {
 		p.instances, p.duration, p.pace = 2, 45*time.Minute, 40*time.Second

@@ -71,7 +71,7 @@ func Play(seed uint64) Report {
 		f.strikeAtRandom(f.dice(0))
 	}
 	f.busy.Wait()
-	time.Sleep(settleTime + busDelay)
+	time.Sleep(settleTime + f.plan.replicaLag + 2*busDelay)
 	f.readEverything()
 	time.Sleep(refreshTime)
 	f.readEverything()
