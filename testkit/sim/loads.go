@@ -91,6 +91,9 @@ func (c *checker) costs(f *fault, earlier, next load) bool {
 	near := func(l load, before time.Duration) bool {
 		return (f.victim == nil || f.victim == l.by) && f.touches(l.began.at-before, l.ended.at+redisTimeout)
 	}
+	if f.began.before(next.began) && earlier.began.at < c.settledAfter(f.ended.at) && c.mayHaveDeserted(f) {
+		return true // its caches are refreshed once
+	}
 	switch f.harm {
 	case losesKey:
 		if c.plan.infoRefused && isLog(f.key) { // only INFO tells a lost log from a server that went back in time
@@ -98,7 +101,7 @@ func (c *checker) costs(f *fault, earlier, next load) bool {
 		}
 		return between && f.key == entryKey(next.row)
 	case endsInstance:
-		return near(earlier, 0) || (f.began.before(next.began) && earlier.began.at < c.settledAfter(f.ended.at) && c.mayHaveDeserted(f))
+		return near(earlier, 0)
 	case fills:
 		return near(earlier, 0)
 	case failsLoads: // a waiter that has seen another fail twice loads alone

@@ -73,10 +73,16 @@ func (c *checker) deserted(w write, r read) bool {
 	})
 }
 
-// mayHaveDeserted reports whether an instance's end may have looked as if it took deferred writes with it.
-func (c *checker) mayHaveDeserted(end *fault) bool {
-	return c.unsettled(end.began.at, end.ended.at+lockTerm) || slices.ContainsFunc(c.writes, func(w write) bool {
-		return w.by == end.victim && w.err != nil && w.touches(end.began.at-time.Second, end.ended.at)
+// mayHaveDeserted reports whether a fault's victim may have looked as if it had vanished with deferred writes:
+// it had some, or no other instance had all of Redis when it fell silent.
+func (c *checker) mayHaveDeserted(f *fault) bool {
+	if f.victim == nil || (f.harm != endsInstance && f.harm != interrupts) {
+		return false
+	}
+	return slices.ContainsFunc(c.faults, func(other *fault) bool {
+		return other != f && (other.harm == interrupts || other.harm == losesWrites) && other.touches(f.began.at-settleTime, f.ended.at+lockTerm)
+	}) || slices.ContainsFunc(slices.Concat(c.writes, c.sessionWrites), func(w write) bool {
+		return w.by == f.victim && errors.Is(w.err, tier.ErrDeferred) && w.touches(f.began.at-time.Second, f.ended.at)
 	})
 }
 
