@@ -3,6 +3,8 @@ package mending_test
 
 import (
 	"context"
+	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -20,6 +22,9 @@ func TestMending(t *testing.T) { RunInVirtualTime(t, "Mending") }
 
 // ctx is for calls whose context is not what the spec is about.
 var ctx = context.Background()
+
+// pastTheTail is how many keys of 1,000 bytes are more than an instance remembers, and than a log holds.
+const pastTheTail = 6500
 
 // warmFleet is two instances that have read the same players, each with 100 gold.
 type warmFleet struct {
@@ -76,12 +81,26 @@ func (f *warmFleet) regainMasterFirst(key string) {
 	GinkgoHelper()
 	memory, link := f.Redis.Memory, f.a.Link
 	beat := link.Hold(testenv.Script("beat"))
-	check := link.Capture(testenv.KeyPrefix(f.own("watermark")), testenv.To(memory.Addrs()[memory.MasterOf(key)]))
+	check := link.Capture(testenv.Script("log"), testenv.To(memory.Addrs()[memory.MasterOf(key)]))
 	link.Heal()
 	Eventually(check.Answered()).Should(BeClosed())
-	time.Sleep(10 * time.Millisecond) // for its replay
+	time.Sleep(10 * time.Millisecond) // for what it finds
 	beat.Release()
 	f.a.AwaitHealthy()
+}
+
+// masterOf is the index of a player's master.
+func (f *warmFleet) masterOf(id string) int { return f.Redis.Memory.MasterOf(f.Key(id)) }
+
+// logOn returns the key of a master's log.
+func (f *warmFleet) logOn(master int) string {
+	GinkgoHelper()
+	keys := f.Redis.Memory.Keys()
+	i := slices.IndexFunc(keys, func(key string) bool {
+		return strings.HasPrefix(key, f.own("log:")) && f.Redis.Memory.MasterOf(key) == master
+	})
+	Expect(i).NotTo(Equal(-1), "the master has no log")
+	return keys[i]
 }
 
 func (f *warmFleet) own(name string) string { return f.Prefix + ":#" + name }

@@ -244,9 +244,8 @@ var _ = Describe("Access to Redis", RealOnly, func() {
 				calls := ServerCalls(w.Redis)
 				for _, rule := range rules {
 					name, allowed := strings.CutPrefix(rule, "+")
-					allowed = allowed && name != "hvals" // the command's, whose own specs use this ACL
-					// A Cluster has no history to check, and no MGET across slots.
-					if allowed && (kind != testenv.Cluster || !slices.Contains([]string{"mget", "hget", "hmget", "hincrby"}, name)) {
+					allowed = allowed && name != "hvals"                        // the command's, whose own specs use this ACL
+					if allowed && (kind != testenv.Cluster || name != "mget") { // which cannot span slots
 						Expect(calls).To(HaveKey(name))
 					}
 				}
@@ -270,11 +269,13 @@ var _ = Describe("Access to Redis", RealOnly, func() {
 		DescribeTable("fails to open without a permission, and names it", func(kind testenv.Kind, withdrawn, named string) {
 			w := OwnWorld(kind)
 			w.Prefix = "tier"
-			rules := slices.Concat(documented(`(ACL SETUSER tiercache .*)`), documented("on every node \\| `(.*)`"), []string{withdrawn})
+			rules := slices.Concat(documented(`(ACL SETUSER tiercache .*)`), documented("on every node \\| `(.*)`"), strings.Fields(withdrawn))
 			Expect(w.Redis.OnServers(command(rules)...)).To(Succeed())
 			Expect(opening(w, login)).To(MatchError(ContainSubstring(named)))
 		},
 			Entry("for its channels", Label("standalone"), testenv.Standalone, "resetchannels", "channel"),
+			Entry("that the last release did without", Label("standalone"), testenv.Standalone,
+				"-hdel -hgetall -xadd -xrange -xrevrange -info", "&tier:* +hdel +hgetall +xadd +xrange +xrevrange"),
 			Entry("that only a write needs", Label("standalone"), testenv.Standalone, "-del", "del"),
 			Entry("that only a write needs, on a Cluster", Label("cluster"), testenv.Cluster, "-del", "del"),
 		)
