@@ -2,7 +2,6 @@ package l2
 
 import (
 	"context"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -89,7 +88,7 @@ func (s *Store) Check(ctx context.Context, check *Check) (checked Checked, err e
 		}
 	}
 	if log.failure == nil && page.failure == nil {
-		checked.Log = reportOf(log, page, len(check.Marks))
+		checked.Log = reportOf(log, page)
 	} else {
 		p.leaveHome(ctx, check.Tag, log.failure)
 	}
@@ -110,14 +109,11 @@ func (c *Check) mode() string {
 	return "check-former"
 }
 
-func reportOf(log, page *call, marks int) *Report {
+func reportOf(log, page *call) *Report {
 	r := log.reply()
 	report := &Report{
 		Server: r.text(0), Head: r.mark(1), Published: r.number(3), Term: r.int(4),
 		Verdicts: []Verdict(r.text(5)), Claimed: r.int(6) == 1, HeldFor: micros(r.int(7)),
-	}
-	if report.Head.Number == 0 {
-		report.Verdicts = slices.Repeat([]Verdict{Forgotten}, marks)
 	}
 	if page.Cmd == nil {
 		return report

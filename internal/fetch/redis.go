@@ -50,11 +50,15 @@ func (b *redis) leasesAtOnce(req *request, m *miss) bool {
 }
 
 // pending reports whether Redis is not worth asking, since it may have a value that this instance knows to be
-// invalid. With NoLoader it is, since a value may have been stored after that write.
-func (b *redis) pending(m *miss) (pending bool) {
+// invalid. With NoLoader it is, since a value may have been stored after that write; only this instance's own
+// deletion stands in for a Redis that is away.
+func (b *redis) pending(m *miss) bool {
 	m.losses = b.remote.Losses()
-	m.spare, pending = b.remote.Pending(b.Fleet, m.Text)
-	return pending && (m.spare.Since == 0 || !b.store.Reaches(b.key(m)))
+	cover := b.remote.Pending(b.Fleet, m.Text)
+	if m.spare = cover.Spare; m.spare.Since == 0 {
+		return cover.Invalid
+	}
+	return !cover.Replay && !b.store.Reaches(b.key(m))
 }
 
 // doubt says why an entry that has been read since pending was asked cannot be used, or returns nil.

@@ -40,13 +40,15 @@ func (r *Remote) ifOwing(ask func(*outbox.Outbox) bool) (yes bool) {
 	return yes
 }
 
-// Pending reports whether Redis may hold a value of the key that this instance knows to be invalid. With
-// NoLoader, a value that the Spare leaves is not.
-func (r *Remote) Pending(c *Cache, text string) (spare l2.Spare, pending bool) {
-	return spare, c.localLocks.mayStandIn(text) || r.ifOwing(func(o *outbox.Outbox) bool {
-		spare, pending = o.Covers(c.Name, text, c.Tagged && !c.NoLoader)
-		return pending
-	})
+// Pending is what this instance has yet to tell Redis about a key.
+func (r *Remote) Pending(c *Cache, text string) (cover outbox.Cover) {
+	if c.localLocks.mayStandIn(text) {
+		return outbox.Cover{Invalid: true}
+	}
+	if r.owed.Load() > 0 {
+		r.withOutbox(func(o *outbox.Outbox) { cover = o.Covers(c.Name, text, c.Tagged && !c.NoLoader) })
+	}
+	return cover
 }
 
 func (r *Remote) hasRoomFor(key outbox.Invalidation) bool {

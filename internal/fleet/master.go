@@ -156,18 +156,18 @@ func (m *master) takeIn(check *l2.Check, report *l2.Report) {
 		m.last = l2.Report{Term: report.Term, Published: report.Published}
 	}
 	m.mu.Unlock()
-	if report == nil {
+	switch {
+	case report == nil:
 		if m.remote.masters.follow(); check.Home {
 			m.pulse.kick.Raise()
 		}
-		return
-	}
-	m.step(trust.Checked{Query: check.Query, Report: *report})
-	switch {
 	case report.Head.Number == 0:
 		m.remote.masters.retire(m)
-	case report.HeldFor > 0 && m.ownsUnpublished(report.Published):
-		m.flushIn(report.HeldFor, false)
+	default:
+		m.step(trust.Checked{Query: check.Query, Report: *report})
+		if report.HeldFor > 0 && m.ownsUnpublished(report.Published) {
+			m.flushIn(report.HeldFor, false)
+		}
 	}
 }
 

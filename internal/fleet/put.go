@@ -48,7 +48,7 @@ func (r *Remote) readyToPut(ctx context.Context, c *Cache, text string) error {
 		err = r.AwaitDeferredTags(ctx, c)
 	}
 	if err == nil {
-		err = r.awaitReplay(ctx, r.Store.Key(c.Name, text), func() bool { _, pending := r.Pending(c, text); return pending })
+		err = r.awaitReplay(ctx, r.Store.Key(c.Name, text), func() bool { return r.Pending(c, text).Invalid })
 	}
 	// A Clear whose message is on its way would void the value. None is made while the control record is away.
 	if err == nil && r.Store.Reaches(r.Store.ControlKey()) {

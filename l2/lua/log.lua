@@ -115,11 +115,9 @@ local last = head and redis.pcall('XREVRANGE', stream, '+', '-', 'COUNT', 1)[1]
 local sound = last and tonumber(string.match(last[1], '^%d+')) == tonumber(head) and string.sub(last[2][2], 1, 8) == headToken and string.find(string.sub(rest, 1, 45), '^%d+$')
 if mode == 'check-former' and not (sound and math.abs(now - tonumber(string.sub(rest, 14, 29))) < 10000000) then
   redis.call('DEL', stream, termKey)
-  sound = false
-elseif not sound then
-  begin()
-  sound = true
+  return {}
 end
+if not sound then begin() end
 
 local server, may = '', redis.acl_check_cmd
 if not may or select(2, pcall(may, 'INFO', 'replication')) == true then
@@ -127,7 +125,6 @@ if not may or select(2, pcall(may, 'INFO', 'replication')) == true then
   server = type(info) == 'string' and string.match(info, 'master_replid:(%x+)') or ''
   if #server ~= 40 then server = '' end
 end
-if not sound then return { server } end
 
 local term, touched, claimed = tonumber(string.sub(rest, 1, 13)), tonumber(string.sub(rest, 14, 29)), tonumber(string.sub(rest, 30, 45))
 local claimant, before, caller = string.sub(rest, 46, 61), string.sub(rest, 62), ARGV[#ARGV]

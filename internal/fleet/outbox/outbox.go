@@ -66,16 +66,22 @@ type parcel struct {
 // Len is how many keys, targets and lost entries are owed.
 func (o *Outbox) Len() int { return len(o.owed) + o.lost.others }
 
-// Covers reports whether Redis may hold a value of the key that this instance knows to be invalid, unless the
-// Spare leaves it.
-func (o *Outbox) Covers(cache, text string, tagged bool) (spare l2.Spare, covered bool) {
+// Cover is what the outbox has against a key. The zero Cover is nothing.
+type Cover struct {
+	Invalid bool     // Redis may hold a value that this instance knows to be invalid...
+	Spare   l2.Spare // ...unless this leaves it
+	Replay  bool     // the write was made long ago, and perhaps not by this instance
+}
+
+// Covers looks a key up.
+func (o *Outbox) Covers(cache, text string, tagged bool) Cover {
 	if (tagged && o.tags > 0) || o.owed[targetName(l2.CacheTarget(cache))] != nil {
-		return spare, true
+		return Cover{Invalid: true}
 	}
 	if d := o.owed[name{cache, text}]; d != nil {
-		return d.Spare, true
+		return Cover{Invalid: true, Spare: d.Spare, Replay: len(d.places) == 0}
 	}
-	return spare, false
+	return Cover{}
 }
 
 // HasTags reports whether any deletion of tags is owed.

@@ -59,8 +59,7 @@ var _ = Describe("An Outbox", func() {
 	}
 	due := func(n int) outbox.Batch { return dueAt(n, now) }
 	covers := func(cache, text string, tagged bool) bool {
-		_, covered := o.Covers(cache, text, tagged)
-		return covered
+		return o.Covers(cache, text, tagged).Invalid
 	}
 
 	type covered struct{ Ann, OtherKey, OtherCache, Tagged bool }

@@ -34,11 +34,16 @@ func (t *Tail) Query(now clock.Time) (q l2.Query) {
 }
 
 func (c Checked) apply(t *Tail, now clock.Time, do *Effects) {
-	t.auditing = slices.ContainsFunc(c.Verdicts, func(v l2.Verdict) bool { return v != l2.Held })
+	t.auditing = false
+	for i, m := range c.Marks {
+		at, chained := t.find(m)
+		vouchedFor := chained && at < len(t.chain)-1
+		t.auditing = t.auditing || c.Verdicts[i] == l2.Lost || (c.Verdicts[i] == l2.Forgotten && !vouchedFor)
+	}
 	if t.auditing {
 		t.giveUp(c, do)
 	} else {
-		t.vouch(c)
+		t.vouch(c, do)
 	}
 	if c.Torn {
 		t.chain, t.restart = nil, 0
@@ -54,12 +59,12 @@ func (c Checked) apply(t *Tail, now clock.Time, do *Effects) {
 }
 
 // vouch lets the last of the marks that one server has stand for the others.
-func (t *Tail) vouch(c Checked) {
+func (t *Tail) vouch(c Checked, do *Effects) {
 	known := slices.DeleteFunc(slices.Clone(c.Marks), func(m mark) bool { return !t.knows(m) })
 	if len(known) > 0 {
 		last := slices.MaxFunc(known, byNumber)
 		t.tips = slices.DeleteFunc(t.tips, func(tip mark) bool { return tip != last && slices.Contains(known, tip) })
-		t.join()
+		t.join(do)
 	}
 	t.server = c.Server
 }
@@ -109,13 +114,13 @@ func (t *Tail) read(c Checked, do *Effects) {
 			t.restart = max(c.Head.Number-lookBack, 1)
 			return
 		}
-		t.extend(entry{Mark: first, Body: t.loose[first]})
+		t.extend(entry{Mark: first, Body: t.loose[first]}, do)
 		t.expected, t.expectedBy, do.Gap = c.Head.Number, 0, true
 	}
 	if c.Page.After == t.Cursor() || t.knows(c.Page.After) {
 		t.learn(c.Page, do)
 	}
-	t.join()
+	t.join(do)
 }
 
 func byNumber(a, b mark) int {

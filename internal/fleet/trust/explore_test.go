@@ -80,7 +80,7 @@ func (f *fleet) wrongRead() string {
 	for _, i := range f.live() {
 		for key, master := range i.knows {
 			marks, examined := i.tails[master].Marks()
-			_, owed := i.outbox.Covers("c", key, false)
+			owed := i.outbox.Covers("c", key, false).Invalid
 			for _, s := range f.masters[master] {
 				if examined && !owed && !slices.ContainsFunc(marks, s.lacks) && !s.invalidated(key) && !f.spoilt && !f.owesUnknown(i) {
 					return fmt.Sprint(i.id, " believes the old value of ", key, " on server ", s.id)
@@ -188,7 +188,7 @@ var _ = DescribeTable("In every order of loss, failover and delivery, no known w
 		bounds{instanceCount: 2, masterCount: 1, writes: 1, failovers: 1, trims: 1, evictions: 1},
 		bounds{instanceCount: 2, masterCount: 1, writes: 2, failovers: 1, trims: 1, evictions: 1, checks: 1}),
 	Entry("with servers that do not tell who they are",
-		bounds{instanceCount: 2, masterCount: 1, secretive: true, deposing: true, writes: 1, failovers: 1, evictions: 1},
+		bounds{instanceCount: 1, masterCount: 1, secretive: true, deposing: true, writes: 2, failovers: 1, evictions: 1},
 		bounds{instanceCount: 2, masterCount: 1, secretive: true, deposing: true, writes: 2, failovers: 1, evictions: 1, checks: 1}),
 	Entry("with tails that forget",
 		bounds{instanceCount: 1, masterCount: 1, span: 1, writes: 3, failovers: 1},

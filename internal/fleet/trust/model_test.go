@@ -168,7 +168,10 @@ func changed(key string) invalidation.Write {
 
 // step performs a Tail's effects, as package fleet does.
 func (f *fleet) step(i *instance, l letter) Effects {
+	adrift := len(i.tails[l.master].tips) > 0
 	do := i.tails[l.master].Step(l.event, f.now)
+	// An entry that never joined the chain may be from any server, so a log that cannot tell has it replayed.
+	f.harmed = f.harmed || (adrift && len(do.Lost) > 0 && f.masters[l.master][0].first > 0)
 	for _, e := range do.News {
 		if key := keyOf(e); key != "" {
 			i.knows[key] = l.master

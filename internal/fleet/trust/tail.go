@@ -133,23 +133,22 @@ func (t *Tail) learn(b invalidation.Batch, do *Effects) {
 		if _, chained := t.find(e.Mark); !chained {
 			if t.loose[e.Mark] == "" {
 				do.News = append(do.News, e)
-				t.settle(e.Mends(), do)
 				if t.seenTo[e.Mark] {
 					do.Found = append(do.Found, e.Mark)
 				}
 			}
-			t.add(last, e)
+			t.add(last, e, do)
 		}
 		last = e.Mark
 	}
-	t.join()
+	t.join(do)
 	t.trim()
 }
 
-func (t *Tail) add(last mark, e entry) {
+func (t *Tail) add(last mark, e entry, do *Effects) {
 	body, known := t.loose[e.Mark]
 	if e.Body = cmp.Or(body, e.Body); last == t.Cursor() {
-		t.extend(e)
+		t.extend(e, do)
 		return
 	}
 	if t.loose == nil {
@@ -164,22 +163,23 @@ func (t *Tail) add(last mark, e entry) {
 	t.loose[e.Mark], t.after[last], t.looseAge = e.Body, e.Mark, t.looseAge+e.Number-last.Number
 }
 
-func (t *Tail) extend(e entry) {
+func (t *Tail) extend(e entry, do *Effects) {
 	delete(t.after, t.Cursor())
 	delete(t.loose, e.Mark)
 	t.untip(e.Mark)
 	t.chain = append(t.chain, e)
+	t.settle(e.Mends(), do)
 }
 
 // join moves to the chain the loose entries that now follow it.
-func (t *Tail) join() {
+func (t *Tail) join(do *Effects) {
 	for {
 		next := t.after[t.Cursor()]
 		body, found := t.loose[next]
 		if !found {
 			break
 		}
-		t.extend(entry{Mark: next, Body: body})
+		t.extend(entry{Mark: next, Body: body}, do)
 	}
 	if len(t.tips) == 0 { // what is left is from before the chain, which vouches for it
 		t.loose, t.after, t.looseAge = nil, nil, 0
@@ -199,7 +199,8 @@ func (t *Tail) trim() {
 	}
 }
 
-// settle notes that entries have been replayed. The entry that says so comes after the replay, and is remembered in their place.
+// settle notes that entries have been replayed. Only the chain is believed about that, since it then has the
+// replay, which is remembered in their place.
 func (t *Tail) settle(marks []mark, do *Effects) {
 	for _, m := range marks {
 		if i, chained := t.find(m); chained {
