@@ -27,8 +27,9 @@ type Check struct {
 
 // Query is the part of a Check that concerns the log.
 type Query struct {
-	Marks    []invalidation.Mark
-	ReadFrom int64 // the number of the entry after which to read; 0 for none
+	Marks      []invalidation.Mark
+	ReadFrom   int64 // the number of the entry after which to read; 0 for none
+	KnownClaim int64 // Report.Claim, as of before the loss
 }
 
 // Verdict is what a log says of a mark.
@@ -49,6 +50,7 @@ type Report struct {
 	Term      int64
 	Server    string // the same for as long as nothing can have been lost; "" if Redis does not tell
 	Claimed   bool   // this instance is the first to find a loss, and so is to replay all that it has heard
+	Claim     int64  // when the last instance did that
 	HeldFor   time.Duration
 
 	Page invalidation.Batch // what was read; zero if nothing
@@ -64,7 +66,7 @@ type Checked struct {
 
 // Check makes one round trip, past the queue and the breaker; and more if many control records are news.
 func (s *Store) Check(ctx context.Context, check *Check) (checked Checked, err error) {
-	log := s.logCall(check.mode(), check.Tag, check.Marks, hex(s.cfg.Self))
+	log := s.logCall(check.mode(), check.Tag, check.Marks, digits(check.KnownClaim), hex(s.cfg.Self))
 	page := command("xrange", s.logKey(check.Tag), check.ReadFrom, "+", "count", entriesPerPage)
 	log.pinned, page.pinned = true, true
 	log.once = check.Beat != nil && check.Beat.Known.Epoch == 0 // go-redis would retry a replica's refusal until it looked like a timeout
@@ -113,7 +115,7 @@ func reportOf(log, page *call) *Report {
 	r := log.reply()
 	report := &Report{
 		Server: r.text(0), Head: r.mark(1), Published: r.number(3), Term: r.int(4),
-		Verdicts: []Verdict(r.text(5)), Claimed: r.int(6) == 1, HeldFor: micros(r.int(7)),
+		Verdicts: []Verdict(r.text(5)), Claimed: r.int(6) == 1, HeldFor: micros(r.int(7)), Claim: r.int(8),
 	}
 	if page.Cmd == nil {
 		return report

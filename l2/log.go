@@ -109,7 +109,7 @@ func (p *pipe) queueEnding(ctx context.Context, batch redis.Pipeliner, calls []*
 	return e
 }
 
-// frame packs the calls' writes into entries, and tells each call which is its last.
+// frame packs the calls' writes into entries.
 func frame(calls []*call, origin uint64) (framed []string) {
 	var open *invalidation.Write
 	for _, c := range calls {
@@ -128,7 +128,6 @@ func frame(calls []*call, origin uint64) (framed []string) {
 			open = new(rest)
 			open.Origin, open.Texts = origin, nil
 		}
-		c.place = len(framed)
 	}
 	return append(framed, open.Framed())
 }
@@ -177,9 +176,6 @@ func (e *ending) appended(calls []*call) {
 		}
 	}
 	for _, c := range calls {
-		if c.write != nil {
-			c.mark = a.Entries[c.place].Mark
-		}
 		if r.int(4) > 0 && c.script == invalidateScript && c.reply().int(2) == 1 { // somebody waits for the key
 			a.Held, a.HeldFor = true, 0
 		}
@@ -189,14 +185,9 @@ func (e *ending) appended(calls []*call) {
 
 // Mend tells the fleet, through a log's master, that entries need no replay.
 func (s *Store) Mend(ctx context.Context, tag string, marks ...invalidation.Mark) error {
-	return s.do(ctx, mending(s.logKey(tag), marks...))
-}
-
-// mending only appends, on the master of a key.
-func mending(key string, marks ...invalidation.Mark) *call {
 	w := &invalidation.Write{Action: invalidation.Mended}
 	for _, mark := range marks {
 		w.Texts = append(w.Texts, mark.Text())
 	}
-	return &call{Cmd: redis.NewCmd(context.Background()), key: key, write: w, ran: true}
+	return s.do(ctx, &call{Cmd: redis.NewCmd(ctx), key: s.logKey(tag), write: w, ran: true})
 }

@@ -94,8 +94,8 @@ func (s *Store) Dismiss(ctx context.Context, members ...string) error {
 	return s.do(ctx, calls...)
 }
 
-// RemoveHistory removes what the last release kept on a server that is no Cluster, once none of its instances is left.
-func (s *Store) RemoveHistory(ctx context.Context) {
+// ExpireHistory gives an end to what the last release kept on a server that is no Cluster, once none of its instances is left.
+func (s *Store) ExpireHistory(ctx context.Context) {
 	if members := s.members.Load(); !s.Clustered() && members > 0 {
 		_ = s.do(ctx, historyScript.call([]string{s.internalKey("history")}, s.channel, s.notice(""), members)) // it is tried again
 	}

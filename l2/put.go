@@ -29,11 +29,19 @@ type PutResult struct {
 	Until   clock.Time // after Err it may have been stored, or may be until then; 0 if it was never sent
 }
 
+// Encoded is a record as Redis stores it.
+type Encoded []byte
+
+// Encoded returns the record's bytes.
+func (r *Record) Encoded() Encoded { return r.encode() }
+
+// Checksum identifies the record.
+func (e Encoded) Checksum() uint32 { return binary.BigEndian.Uint32(e) }
+
 // Put stores a value that cannot be loaded again, or changes nothing. The change's Spare says when the value
 // was made. If caller ends before it is sent, it is TooLate; once sent, it is awaited until ctx ends.
-func (s *Store) Put(ctx, caller context.Context, change Change, r *Record) PutResult {
-	record := r.encode()
-	change.Spare.Checksum = binary.BigEndian.Uint32(record)
+func (s *Store) Put(ctx, caller context.Context, change Change, record Encoded) PutResult {
+	change.Spare.Checksum = record.Checksum()
 	c := &call{key: s.Key(change.Cache, change.Text), once: true, size: len(record)}
 	var sent deadline
 	// Made only as it is sent, so that its time in this instance's queue does not count against it.
@@ -42,16 +50,12 @@ func (s *Store) Put(ctx, caller context.Context, change Change, r *Record) PutRe
 			sent.withdraw()
 		}
 		by := sent.set(clock.Now().Add(2 * s.Timeout(len(record)))) // it is sent again if Redis lacks the script
-		return s.writing(putScript, change, record, int64(s.Clock.Remote(by)))
+		return s.writing(putScript, change, []byte(record), int64(s.Clock.Remote(by)))
 	}
 	if err := s.do(ctx, c); err != nil {
 		return PutResult{Err: err, Until: sent.withdraw()}
 	}
-	outcome := PutOutcome(c.reply().int(0))
-	if outcome != Stored { // it was logged before that was known, and its replay would delete the old value
-		s.enqueue([]*call{mending(c.key, c.mark)})
-	}
-	return PutResult{Outcome: outcome, At: s.reported(c.reply().int(1))}
+	return PutResult{Outcome: PutOutcome(c.reply().int(0)), At: s.reported(c.reply().int(1))}
 }
 
 // deadline is set by the one who sends a command, unless its caller has given up first.

@@ -37,7 +37,7 @@ var _ = ginkgo.Describe("A value that cannot be loaded again", func() {
 		ginkgo.GinkgoHelper()
 		change := ann
 		change.Spare.Since = clock.Now()
-		result := store.Put(ctx, ctx, change, r)
+		result := store.Put(ctx, ctx, change, r.Encoded())
 		return Must(result.Outcome, result.Err)
 	}
 	value := func() string {
@@ -74,14 +74,12 @@ var _ = ginkgo.Describe("A value that cannot be loaded again", func() {
 		Expect(value()).To(Equal("new"))
 	})
 
-	ginkgo.DescribeTable("changes nothing when it is not stored, and says that its entry needs no replay",
+	ginkgo.DescribeTable("changes nothing when it is not stored",
 		func(obstacle func(), want PutOutcome) {
 			obstacle()
 			before := Must(rdb.Get(ctx, key).Result())
 			Expect(put(record("new", 0))).To(Equal(want))
 			Expect(rdb.Get(ctx, key).Result()).To(Equal(before))
-			Eventually(func() []invalidation.Mark { return log.fromEnd(0).Mends() }).Should(HaveLen(1))
-			Expect(log.fromEnd(0).Mends()).To(ConsistOf(log.fromEnd(1).Mark))
 		},
 		ginkgo.Entry("under an Update's lock", func() {
 			lock := ann
@@ -100,7 +98,7 @@ var _ = ginkgo.Describe("A value that cannot be loaded again", func() {
 
 	ginkgo.It("is known not to have been sent while Redis counts as away", func() {
 		store.Suspend(true)
-		result := store.Put(ctx, ctx, ann, record("new", 0))
+		result := store.Put(ctx, ctx, ann, record("new", 0).Encoded())
 		until, err := result.Until, result.Err
 		Expect(err).To(MatchError(ErrDown))
 		Expect(until).To(BeZero())
@@ -128,7 +126,7 @@ var _ = ginkgo.Describe("A value that cannot be loaded again", func() {
 		store.Clock.bounds.Store(&offset{1_700_000_000_000_000, 1_700_000_000_000_000})
 		spare := Spare{Since: 42_000, Checksum: 0xffffffff}
 		invalidate(spare)
-		logged := Must(log.fromEnd(0).Write())
+		logged := Must(log.last().Write())
 		Expect(logged.Since).To(BeEquivalentTo(1_700_000_000_000_042))
 		Expect(store.SpareOf(&logged)).To(Equal(spare))
 	})
@@ -151,8 +149,8 @@ func (l *remembering) Appended(a Appended) {
 	l.entries = append(l.entries, a.Entries...)
 }
 
-func (l *remembering) fromEnd(n int) invalidation.Entry {
+func (l *remembering) last() invalidation.Entry {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.entries[len(l.entries)-1-n]
+	return l.entries[len(l.entries)-1]
 }

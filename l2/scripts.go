@@ -80,8 +80,6 @@ type call struct {
 	ran      bool // only its write is left to log
 
 	write *invalidation.Write // to be logged
-	place int                 // of that, among the trip's entries
-	mark  invalidation.Mark   // of that, once logged
 }
 
 func command(name, key string, args ...any) *call {

@@ -96,8 +96,11 @@ func (s *Store) Set(ctx context.Context, change Change, r *Record, deadline cloc
 func (s *Store) LockEach(ctx context.Context, changes []Change, waitingSince Time, contended bool) []Result {
 	calls, results := make([]*call, len(changes)), make([]Result, len(changes))
 	for i, change := range changes {
-		if calls[i] = s.writing(lockScript, change, int64(waitingSince), i == 0); contended {
+		calls[i] = s.writing(lockScript, change, int64(waitingSince), i == 0)
+		if w := calls[i].write; contended {
 			calls[i].write = nil
+		} else if w.Since != 0 { // it may be refused, so its replay spares every NoLoader value; the unlock's does not
+			w.Since = int64(time.Hour / time.Microsecond)
 		}
 	}
 	_ = s.do(ctx, calls...) // each has its own failure
@@ -108,7 +111,9 @@ func (s *Store) LockEach(ctx context.Context, changes []Change, waitingSince Tim
 		results[i].Err = c.failure
 	}
 	if contended && results[0].Err == nil && results[0].Busy == 0 {
-		return s.LockEach(ctx, changes, waitingSince, false)
+		if again := s.LockEach(ctx, changes, waitingSince, false); again[0].Err == nil { // else the unlock tells the others
+			return again
+		}
 	}
 	return results
 }

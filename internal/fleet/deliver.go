@@ -58,20 +58,21 @@ func (r *Remote) hasRoomFor(key outbox.Invalidation) bool {
 // postponeKeys refuses a NoLoader cache's keys past the outbox's limit, where those of another become a
 // Clear. An unlock is owed, since its write has run.
 func (r *Remote) postponeKeys(keys []outbox.Invalidation, owed bool) (refused error) {
-	defer r.chores.Raise()
 	for _, key := range keys {
 		if !owed && !r.hasRoomFor(key) {
 			refused = outboxFull("keys of the NoLoader cache " + strconv.Quote(key.Cache))
 			continue
 		}
-		route, cleared := outbox.Route{Log: cmp.Or(r.Store.HomeOf(r.Store.Key(key.Cache, key.Text)).Tag, l2.FirstLog)}, ""
-		if key.Filtered {
-			route.Filter = key.Cache
-		}
-		r.withOutbox(func(o *outbox.Outbox) { cleared = o.AddKey(route, key) })
-		r.noteCollapse(cleared)
+		r.postpone(reach{r}.RouteOf(&key), key)
 	}
 	return refused
+}
+
+func (r *Remote) postpone(route outbox.Route, key outbox.Invalidation) {
+	var cleared string
+	r.withOutbox(func(o *outbox.Outbox) { cleared = o.AddKey(route, key) })
+	r.noteCollapse(cleared)
+	r.chores.Raise()
 }
 
 // postponeTargets likewise refuses tags, as far as NoLoader caches may carry them.
@@ -113,6 +114,14 @@ func (r reach) Route(route outbox.Route) bool {
 	return r.Store.Reaches(cmp.Or(route.Log, r.Store.ControlKey())) && (route.Filter == "" || r.Store.ReachesBitmaps(route.Filter))
 }
 
+func (r reach) RouteOf(key *outbox.Invalidation) outbox.Route {
+	route := outbox.Route{Log: cmp.Or(r.Store.HomeOf(r.Store.Key(key.Cache, key.Text)).Tag, l2.FirstLog)}
+	if key.Filtered {
+		route.Filter = key.Cache
+	}
+	return route
+}
+
 func (r reach) Key(key *outbox.Invalidation) bool {
 	return r.stragglers.of(key.Cache, key.Text) == nil && r.Store.Reaches(r.Store.Key(key.Cache, key.Text))
 }
@@ -137,7 +146,7 @@ func (r *Remote) keepHouse(ctx context.Context) {
 			for _, c := range r.node.allCaches() {
 				_ = r.register(ctx, c) // the next round tries again
 			}
-			r.Store.RemoveHistory(ctx)
+			r.Store.ExpireHistory(ctx)
 		}
 		if r.owed.Load() > 0 {
 			pause = deliverEvery
@@ -160,8 +169,10 @@ func (r *Remote) deliver(ctx context.Context) error {
 		}
 		if err := r.sendBatch(ctx, &due); err != nil {
 			r.deliveryErr.Store(&err)
+			r.withOutbox(func(o *outbox.Outbox) { o.Failed(due, clock.Now()) })
 			return err
 		}
+		r.deliveryErr.Store(nil)
 		r.withOutbox(func(o *outbox.Outbox) { o.Delivered(due) })
 		if len(due.Mends) > 0 {
 			replayed += len(due.Keys)
@@ -172,7 +183,7 @@ func (r *Remote) deliver(ctx context.Context) error {
 
 // sendBatch takes its steps in order. The last says that the lost entries among them need no other's replay.
 func (r *Remote) sendBatch(ctx context.Context, due *outbox.Batch) error {
-	if err := r.resend(ctx, due.Keys); err != nil {
+	if err := r.resend(ctx, due.Keys, len(due.Mends) == 0); err != nil {
 		return err
 	}
 	if len(due.Targets) > 0 {
@@ -180,7 +191,7 @@ func (r *Remote) sendBatch(ctx context.Context, due *outbox.Batch) error {
 			return err
 		}
 	}
-	if err := r.resend(ctx, due.Later); err != nil || len(due.Mends) == 0 {
+	if err := r.resend(ctx, due.Later, true); err != nil || len(due.Mends) == 0 {
 		return err
 	}
 	for _, cache := range due.Filters {
@@ -203,8 +214,9 @@ func (r *Remote) sendBatch(ctx context.Context, due *outbox.Batch) error {
 	return r.Store.Mend(ctx, due.Log, due.Mends...)
 }
 
-// resend makes invalidations that have been applied here before, with the fleet's settings of today.
-func (r *Remote) resend(ctx context.Context, keys []outbox.Invalidation) (err error) {
+// resend makes invalidations that have been applied here before. Those that were deferred get the fleet's
+// settings of today. A replay needs no filter, whose own changes are logged.
+func (r *Remote) resend(ctx context.Context, keys []outbox.Invalidation, deferred bool) (err error) {
 	if keys, err = r.inFleetOrder(ctx, keys); err != nil || len(keys) == 0 {
 		return err
 	}
@@ -214,7 +226,7 @@ func (r *Remote) resend(ctx context.Context, keys []outbox.Invalidation) (err er
 		if settings[key.Cache] == nil {
 			settings[key.Cache] = r.members.of(l2.Settings{Cache: key.Cache})
 		}
-		key.Lag, key.Filtered = max(key.Lag, settings[key.Cache].ReplicaLag), key.Filtered || settings[key.Cache].Filtered
+		key.Lag, key.Filtered = max(key.Lag, settings[key.Cache].ReplicaLag), deferred && (key.Filtered || settings[key.Cache].Filtered)
 	}
 	for i, result := range r.sendKeys(ctx, keys) {
 		// L1 may have been filled by a load that nothing held off.
@@ -233,7 +245,7 @@ func (r *Remote) flush(ctx context.Context) error {
 	for giveUp, left := clock.Now().Add(flushLimit), r.owed.Load(); left > 0; left = r.owed.Load() {
 		state := r.Health()
 		cause := state.Err
-		if failure := r.deliveryErr.Swap(nil); failure != nil {
+		if failure := r.deliveryErr.Load(); failure != nil {
 			cause = *failure
 		} else if len(state.MastersDown) > 0 {
 			cause = cmp.Or(cause, l2.ErrDown)

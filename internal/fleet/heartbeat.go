@@ -4,10 +4,10 @@ import (
 	"context"
 	"errors"
 	"slices"
-	"sync"
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/sync/semaphore"
 	"golang.org/x/time/rate"
 
 	"github.com/tiercache/tiercache/internal/clock"
@@ -33,8 +33,8 @@ type heart struct {
 	doubted  atomic.Bool  // the control record may have lost records that its counter does not show
 	spoilt   atomic.Int64 // an epoch that is to end
 
-	beating    sync.Mutex // held from join to finish, and guards the rest
-	newEpoch   clock.Time // when Redis last began one
+	beating    *semaphore.Weighted // held from join to finish, and guards the rest
+	newEpoch   clock.Time          // when Redis last began one
 	restoreLog rate.Sometimes
 }
 
@@ -72,7 +72,7 @@ type beat struct {
 func (h *heart) join(check *l2.Check) *beat {
 	h.Store.ExpectLargeValues(h.node.Ledger.AnyLargeValues())
 	control := h.Store.ControlKey()
-	if addr := h.Store.MasterOf(control); !check.Home || check.Addr != addr || !h.beating.TryLock() {
+	if addr := h.Store.MasterOf(control); !check.Home || check.Addr != addr || !h.beating.TryAcquire(1) {
 		if other := h.masters.firstUp(addr); other != nil && other.tag == check.Tag && !h.Store.Reaches(control) {
 			check.Echo = h.nextEcho()
 			h.followSlots()
@@ -108,7 +108,7 @@ func (h *heart) pulse(restores bool) l2.Pulse {
 
 // finish takes in the reply, and returns what counts against the master.
 func (b *beat) finish(ctx context.Context, checked l2.Checked, err error) error {
-	defer b.beating.Unlock()
+	defer b.beating.Release(1)
 	if err == nil {
 		b.members.finish(b.Remote, b.renewal, checked.Members)
 		err = b.mirror(ctx, checked.Control)
@@ -123,7 +123,7 @@ func (b *beat) finish(ctx context.Context, checked l2.Checked, err error) error 
 
 func (h *heart) kickIn(d time.Duration) {
 	if m := h.masters.holding(h.Store.ControlKey()); m != nil {
-		m.flushIn(d, false)
+		m.checkIn(d, false)
 	}
 }
 

@@ -56,6 +56,7 @@ func (r listener) heardWake(m *invalidation.Message) {
 		}
 		r.masters.of(l2.Place{Tag: tag}).step(trust.Heard{Batch: batch})
 	case invalidation.MembersNotice:
+		r.members.noticed.Store(true)
 		r.heart.kick()
 	default:
 		if c := r.node.cache(m.Cache); c != nil {
@@ -65,14 +66,19 @@ func (r listener) heardWake(m *invalidation.Message) {
 }
 
 // apply gives L1 an entry of a log, however this instance has learnt of it.
-func (r *Remote) apply(e invalidation.Entry) {
+func (r *Remote) apply(log string, e invalidation.Entry) {
 	if e.Action() != invalidation.Changed {
 		return
 	}
 	w, err := e.Write()
 	if err != nil {
 		r.node.Ledger.Doubt()
-	} else if c := r.node.cache(w.Cache); c != nil {
+		return
+	}
+	if w.Origin == r.node.id && w.Checksum != 0 && len(w.Texts) > 0 {
+		r.notePut(log, e.Mark, &w)
+	}
+	if c := r.node.cache(w.Cache); c != nil {
 		r.keysChanged(c, &invalidation.Message{Origin: w.Origin, Items: w.Texts}, w.Lag)
 	}
 }

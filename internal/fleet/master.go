@@ -25,8 +25,8 @@ type master struct {
 	breaker health.Breaker
 	tail    trust.Tail
 	moving  bool       // the log's slot is, so no read can look at it
-	flushAt clock.Time // when this instance is to have the log published; Never if it is not
-	urgent  bool       // somebody waits for that
+	checkAt clock.Time // when a check is due before its time, as to publish what is held; else Never
+	urgent  bool       // somebody waits for what is held
 	last    l2.Report
 }
 
@@ -52,21 +52,21 @@ func (m *master) Missed() { m.pulse.kick.Raise() }
 func (m *master) Appended(a l2.Appended) {
 	m.step(trust.Appended{Batch: a.Batch, Follows: a.Follows})
 	if a.Held {
-		m.flushIn(a.HeldFor, a.HeldFor == 0)
+		m.checkIn(a.HeldFor, a.HeldFor == 0)
 	}
 }
 
-func (m *master) flushIn(d time.Duration, urgent bool) {
+func (m *master) checkIn(d time.Duration, urgent bool) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.flushAt, m.urgent = min(m.flushAt, clock.Now().Add(d)), m.urgent || urgent
-	m.alarm.Set(m.flushAt)
+	m.checkAt, m.urgent = min(m.checkAt, clock.Now().Add(d)), m.urgent || urgent
+	m.alarm.Set(m.checkAt)
 }
 
 func (m *master) wake() {
 	m.mu.Lock()
-	if m.alarm.Set(m.flushAt); clock.Now() >= m.flushAt {
-		m.flushAt = clock.Never
+	if m.alarm.Set(m.checkAt); clock.Now() >= m.checkAt {
+		m.checkAt = clock.Never
 		m.pulse.kick.Raise()
 	}
 	m.mu.Unlock()
@@ -87,7 +87,7 @@ func (m *master) step(event trust.Event) {
 	}
 	r.afterLosses(m.tag, lost)
 	for _, e := range do.News {
-		r.apply(e)
+		r.apply(m.tag, e)
 	}
 	if do.Check {
 		m.pulse.kick.Raise()
@@ -165,14 +165,14 @@ func (m *master) takeIn(check *l2.Check, report *l2.Report) {
 		m.remote.masters.retire(m)
 	default:
 		m.step(trust.Checked{Query: check.Query, Report: *report})
-		if report.HeldFor > 0 && m.ownsUnpublished(report.Published) {
-			m.flushIn(report.HeldFor, false)
+		if report.HeldFor > 0 && m.knowsUnpublished(report.Published) {
+			m.checkIn(report.HeldFor, false)
 		}
 	}
 }
 
-// ownsUnpublished is true if this instance's call to publish came a moment early.
-func (m *master) ownsUnpublished(published int64) bool {
+// knowsUnpublished is true of a writer whose call to publish came a moment early.
+func (m *master) knowsUnpublished(published int64) bool {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	return m.tail.Cursor().Number > published
@@ -183,13 +183,13 @@ type masterState struct {
 	l2.Place
 	health.Breaker
 	term, behind int64
-	holds        bool // entries that this instance is to have published
+	holds        bool // it may have entries that this instance is to have published
 }
 
 func (m *master) state() masterState {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	s := masterState{Place: m.place, Breaker: m.breaker, term: m.last.Term, holds: m.flushAt != clock.Never}
+	s := masterState{Place: m.place, Breaker: m.breaker, term: m.last.Term, holds: m.checkAt != clock.Never}
 	if cursor := m.tail.Cursor().Number; cursor != 0 {
 		s.behind = max(m.last.Published-cursor, 0)
 	}

@@ -48,7 +48,7 @@ func (ms *masters) of(place l2.Place) *master {
 	if m != nil {
 		return m
 	}
-	m = &master{remote: ms.remote, tag: place.Tag, place: place, pulse: newPulse(), flushAt: clock.Never}
+	m = &master{remote: ms.remote, tag: place.Tag, place: place, pulse: newPulse(), checkAt: clock.Never}
 	m.alarm = clock.NewAlarm(m.wake)
 	ms.list.Store(new(append(slices.Clip(ms.all()), m)))
 	ctx, stop := context.WithCancel(ms.life)

@@ -3,6 +3,7 @@ package fleet
 import (
 	"cmp"
 	"context"
+	"errors"
 	"maps"
 	"slices"
 	"strings"
@@ -11,6 +12,7 @@ import (
 	"time"
 
 	"github.com/tiercache/tiercache/internal/clock"
+	"github.com/tiercache/tiercache/internal/fleet/outbox"
 	"github.com/tiercache/tiercache/l2"
 )
 
@@ -31,7 +33,8 @@ type agreement struct {
 
 // members is this instance's part in that.
 type members struct {
-	until atomic.Int64 // a clock.Time; past it, the others may rely on settings that this instance has not seen
+	until   atomic.Int64 // a clock.Time; past it, the others may rely on settings that this instance has not seen
+	noticed atomic.Bool  // some have changed since the last renewal
 
 	mu         sync.Mutex
 	declared   map[string]l2.Settings
@@ -89,6 +92,7 @@ func (m *members) finish(r *Remote, sent renewal, reply l2.Members) {
 	m.mu.Lock()
 	news := m.takeIn(reply)
 	outdated, unheeded := m.agree(r, sent.Caches, reply.Applied)
+	m.noticed.Store(false)
 	if m.changes == sent.changes {
 		m.until.Store(int64(sent.sent.Add(l2.MemberTerm)))
 	}
@@ -115,6 +119,7 @@ func (m *members) finish(r *Remote, sent renewal, reply l2.Members) {
 func (m *members) takeIn(reply l2.Members) (news bool) {
 	if reply.Settings != nil {
 		news, m.listed = true, reply.Settings
+		maps.DeleteFunc(m.staleSince, func(cache string, _ l2.Time) bool { return m.declared[cache] == l2.Settings{} })
 		for cache, since := range reply.StaleSince {
 			m.staleSince[cache] = max(m.staleSince[cache], since)
 		}
@@ -187,20 +192,28 @@ func (m *members) of(own l2.Settings) *agreement {
 	return new(m.strictest(own))
 }
 
+var errNewSettings = errors.New("another instance has stricter settings, of which this one had not heard")
+
 // catchUpOnSettings follows a write. If this instance's membership had lapsed, another may have begun to rely
-// on a setting that the write did not honour, and the write is then made again.
+// on a setting that the write did not honour, and the write is then deferred. While the members' master is away
+// nobody can have, unless a notice has shown that it is away only from here.
 func (r *Remote) catchUpOnSettings(ctx context.Context, keys []keyChange) (err error) {
-	if r.members.current() || !r.Store.Reaches(r.Store.ControlKey()) {
+	switch {
+	case r.members.current():
 		return nil
+	case r.Store.Reaches(r.Store.ControlKey()):
+		err = r.Sync(ctx)
+	case r.members.noticed.Load():
+		err = l2.ErrDown
 	}
-	err = r.Sync(ctx)
+	var stricter error
 	for _, key := range keys {
 		if fleet := key.cache.agreed.Load(); err != nil || fleet.ReplicaLag > key.Lag || (fleet.Filtered && !key.Filtered) {
-			key.Lock = l2.Lease{}
-			err = cmp.Or(err, r.postponeKeys(invalidations([]keyChange{key}), true))
+			key.Lock, stricter = l2.Lease{}, errNewSettings
+			r.postpone(outbox.Route{}, key.Invalidation) // after the next heartbeat
 		}
 	}
-	return err
+	return cmp.Or(err, stricter)
 }
 
 // SpellingsDiffer reports whether some of the fleet's members have Normalize on the cache, and some do not.

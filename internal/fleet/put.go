@@ -112,7 +112,11 @@ func (r *Remote) put(ctx context.Context, c *Cache, text string, value *Value) e
 func (r *Remote) putToTheEnd(caller context.Context, c *Cache, text string, value *Value) error {
 	key, life := c.keyChange(text), value.Tasks.Life
 	key.Spare.Since = max(key.Spare.Since, value.After)
-	switch put := r.Store.Put(life, caller, key.Change, &value.Record); {
+	record := value.Record.Encoded()
+	ended := r.watchPut(putID{keyName{c.Name, text}, record.Checksum()})
+	put := r.Store.Put(life, caller, key.Change, record)
+	ended(put.Outcome != l2.Stored && (put.Err == nil || put.Until != 0))
+	switch {
 	case put.Err != nil && put.Until == 0:
 		return notStored(caller, put.Err)
 	case put.Err != nil: // it must not land on top of whatever its caller does next

@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/sync/semaphore"
 	"golang.org/x/time/rate"
 
 	"github.com/tiercache/tiercache/internal/fleet/filter"
@@ -37,6 +38,7 @@ type Remote struct {
 	membership *roster.Membership
 	acks       roster.Acks
 	stragglers stragglers
+	puts       watchedPuts
 
 	outboxMu    sync.Mutex
 	outbox      outbox.Outbox
@@ -64,6 +66,7 @@ func connect(n *Node, cfg Config) (err error) {
 	n.Remote, n.destination, n.Ledger.Clock = r, r, &r.Store.Clock
 	r.Store.Suspend(true)
 	r.heart.Remote, r.heart.rounds, r.heart.restoreLog.Interval, r.tagsLog.Interval = r, newPulse(), time.Minute, time.Minute
+	r.heart.beating = semaphore.NewWeighted(1)
 	r.members.declared, r.members.staleSince = map[string]l2.Settings{}, map[string]l2.Time{}
 	r.membership = roster.NewMembership(r.Store, r.rejoinRoster, r.strongCachesHeeded)
 	r.link.init(r.checkEchoes)
@@ -102,9 +105,12 @@ func (r *Remote) close(ctx context.Context) error {
 	err := r.flush(ctx)
 	for _, m := range r.masters.all() {
 		if s := m.state(); s.holds && s.Up() {
-			m.flushIn(0, true)
+			m.checkIn(0, true)
 			_ = m.pulse.await(ctx) // another instance's heartbeat will do it otherwise
 		}
+	}
+	if err == nil && r.Health().Redis {
+		_ = r.heart.beating.Acquire(ctx, 1) // a renewal that is on its way must not land after Leave
 	}
 	r.masters.stop(r.stop)
 	r.loops.Wait()

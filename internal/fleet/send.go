@@ -16,6 +16,8 @@ func (r *Remote) send(ctx context.Context, ch change) (sent receipt) {
 	if len(ch.targets) > 0 {
 		if sent.recorded, sent.err = r.sendTargets(ctx, ch.targets); sent.recorded == nil {
 			sent.refused = r.postponeTargets(ch.targets)
+		} else if sent.err == nil {
+			sent.err = r.catchUpOnSettings(ctx, nil)
 		}
 		return sent
 	}

@@ -15,14 +15,13 @@ func (n *Node) DeleteTags(ctx context.Context, tags ...string) (err error) {
 	if err := CheckTags(tags); err != nil {
 		return err
 	}
-	strong := slices.ContainsFunc(n.allCaches(), func(c *Cache) bool { return c.agreed.Load().Strong })
 	for batch := range slices.Chunk(tags, Batch) {
 		targets := make([]l2.Target, len(batch))
 		for i, tag := range batch {
 			targets[i] = l2.TagTarget(tag)
 		}
 		n.sweepBeforeForgetting(len(batch))
-		err = worse(err, n.apply(ctx, n.destination, change{targets: targets, strong: strong}))
+		err = worse(err, n.apply(ctx, n.destination, change{targets: targets, voids: n.allCaches()}))
 	}
 	return err
 }

@@ -24,9 +24,13 @@ type change struct {
 	value   *Value // to be stored under the one key
 	unlocks bool   // the keys are those of a Lock, which ends
 	targets []l2.Target
-	// strong says that the roster must exist for the targets to be confirmed. Tags are confirmed even
-	// without it, since a strong cache elsewhere may carry them.
-	strong bool
+	voids   []*Cache // those here that the targets may concern
+}
+
+// strong says that the roster must exist for the targets to be confirmed. Tags are confirmed even without it,
+// since a strong cache elsewhere may carry them.
+func (ch change) strong() bool {
+	return slices.ContainsFunc(ch.voids, func(c *Cache) bool { return c.agreed.Load().Strong })
 }
 
 // keyChange is the invalidation of one key.
@@ -65,7 +69,7 @@ func (n *Node) apply(ctx context.Context, to destination, ch change) error {
 	}
 	err := sent.err
 	if notices := ch.toConfirm(sent); err == nil && len(notices) > 0 {
-		err = to.confirm(ctx, notices, ch.strong || len(ch.keys) > 0)
+		err = to.confirm(ctx, notices, ch.strong() || len(ch.keys) > 0)
 	}
 	if err != nil {
 		return fmt.Errorf("%w: %w", ErrDeferred, err)
@@ -91,7 +95,7 @@ func (n *Node) applyHere(ch change, sent receipt) {
 // throughout, they did so when it was taken, and nobody has loaded the key since.
 func (ch change) toConfirm(sent receipt) (notices []*invalidation.Message) {
 	if sent.recorded != nil {
-		if _, tags := ch.targets[0].Tag(); tags || ch.strong {
+		if _, tags := ch.targets[0].Tag(); tags || ch.strong() {
 			notices = append(notices, sent.recorded)
 		}
 	}
@@ -154,7 +158,7 @@ func (c *Cache) Set(ctx context.Context, text string, value *Value) error {
 // Clear voids all of the cache's entries everywhere. Its only error is ErrDeferred.
 func (c *Cache) Clear(ctx context.Context) error {
 	c.Sent.Add(1)
-	return c.node.apply(ctx, c.destination, change{targets: []l2.Target{l2.CacheTarget(c.Name)}, strong: c.agreed.Load().Strong})
+	return c.node.apply(ctx, c.destination, change{targets: []l2.Target{l2.CacheTarget(c.Name)}, voids: []*Cache{c}})
 }
 
 // MaxBypass is the longest that a cache can be bypassed for.
@@ -172,5 +176,5 @@ func (c *Cache) Bypass(ctx context.Context, d time.Duration) error {
 		c.Sent.Add(1)
 		targets = append(targets, l2.CacheTarget(c.Name))
 	}
-	return c.node.apply(ctx, c.destination, change{targets: targets, strong: c.agreed.Load().Strong})
+	return c.node.apply(ctx, c.destination, change{targets: targets, voids: []*Cache{c}})
 }

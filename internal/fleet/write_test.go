@@ -30,7 +30,7 @@ var _ = Describe("A write", func() {
 	})
 
 	DescribeTable("of many entries is acknowledged", func(target l2.Target, strong bool, notices int) {
-		ch := change{targets: []l2.Target{target}, strong: strong}
+		ch := change{targets: []l2.Target{target}, voids: []*Cache{cache(Spec{Strong: strong})}}
 		Expect(ch.toConfirm(receipt{recorded: new(invalidation.Message)})).To(HaveLen(notices))
 	},
 		Entry("for a strong cache", l2.CacheTarget("bank"), true, 1),

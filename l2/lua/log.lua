@@ -5,7 +5,7 @@
 -- at the present time in microseconds, so that to an old mark it looks like one that has been trimmed.
 local stream, termKey = KEYS[1], KEYS[2]
 local mode, channel, tag, salt, members, marks = ARGV[1], ARGV[2], ARGV[3], ARGV[4], ARGV[5], tonumber(ARGV[6])
-local FIRST_MARK = 7 -- each is a number and a token; the entries follow, or for a check the caller's id
+local FIRST_MARK = 7 -- each is a number and a token; the entries follow, or for a check the last claim that the caller knows of, and its id
 local SPAN, UNIT = 100000, 64
 
 -- The term record begins with the newest entry's mark, the last published mark, and when the next batch is
@@ -129,15 +129,12 @@ end
 local term, touched, claimed = tonumber(string.sub(rest, 1, 13)), tonumber(string.sub(rest, 14, 29)), tonumber(string.sub(rest, 30, 45))
 local claimant, before, caller = string.sub(rest, 46, 61), string.sub(rest, 62), ARGV[#ARGV]
 local found, opens = verdicts(), term == 0 or (server ~= '' and server ~= before)
-local claims = string.find(found, '[^h]') and (claimant == caller or math.abs(now - claimed) > 1000000)
-if claims then
-  opens = opens or (string.find(found, 'l') and math.abs(now - claimed) > 1000000)
-  claimed, claimant = now, caller
-end
+local first = string.find(found, '[^h]') and claimed <= tonumber(ARGV[#ARGV - 1])
+if first then opens, claimed, claimant = opens or string.find(found, 'l'), math.max(now, tonumber(ARGV[#ARGV - 1]) + 1), caller end
 if opens then term = term + 1 end
 if mode ~= 'check-former' and math.abs(now - touched) > 1000000 then touched = now end
 rest = string.format('%013.0f', term) .. digits(touched) .. digits(claimed) .. claimant .. (server ~= '' and server or before)
 
 local held = publishIfDue(mode == 'flush')
 save()
-return { server, head, headToken, published, term, found, claims and 1 or 0, held }
+return { server, head, headToken, published, term, found, claimant == caller and 1 or 0, held, claimed }

@@ -5,7 +5,7 @@
 --   settings   the lines of all members, each after 16 digits of when it joined a line that differed
 --   state      FIELDS, in 16 digits each
 local op, id = ARGV[1], ARGV[2]
-local TERM, SWEEP_EVERY = 2000000, 500000
+local TERM, SWEEP_EVERY, MOST_BYTES = 2000000, 500000, 65536
 local FIELDS = { 'version', 'acknowledged', 'count', 'swept', 'born', 'touched', 'steadySince', 'steadyUntil' }
 
 local found = redis.pcall('HMGET', key, 'state', id)
@@ -25,7 +25,7 @@ local state = {}
 for i, field in ipairs(FIELDS) do state[field] = found[1] and tonumber(string.sub(found[1], 16 * i - 15, 16 * i)) or 0 end
 
 -- Redis has answered since born. Some member has had all of Redis from steadySince to steadyUntil.
-if math.abs(now - state.touched) > TERM * 0.75 then state.born = now end
+if math.abs(now - state.touched) > TERM * 0.5 then state.born = now end
 state.touched = now
 if steadyFor >= 0 then
   local since = now - steadyFor
@@ -74,7 +74,7 @@ local function census()
 end
 
 -- sweep lets a line go once its cache has members and none of them has it. While the cache has none,
--- nothing is written to it, and its lines stay for those who come next.
+-- nothing is written to it, and its lines stay for those who come next, as far as there is room.
 local function sweep()
   local wanted, old, inUse, listed, next, differs = census(), settings(), {}, {}, {}, false
   local newVersion = math.max(now, state.version + 1)
@@ -85,8 +85,9 @@ local function sweep()
     if inUse[nameOf(line)] and not inUse[line] then wanted[nameOf(line) .. ' stale'] = 'anew' end
   end
   for since, line in string.gmatch(old, '(%d+) ([^\n]+)') do
-    local stale = string.sub(line, -6) == ' stale'
-    if wanted[line] ~= 'anew' and (wanted[line] or stale or not inUse[nameOf(line)]) then next[#next + 1], wanted[line] = since .. ' ' .. line, nil end
+    local stale, used = string.sub(line, -6) == ' stale', inUse[nameOf(line)]
+    local stays = wanted[line] or (used and stale) or (not used and #old < MOST_BYTES)
+    if stays and wanted[line] ~= 'anew' then next[#next + 1], wanted[line] = since .. ' ' .. line, nil end
     listed[nameOf(line)] = listed[nameOf(line)] or not stale
   end
   for line, how in pairs(wanted) do
@@ -97,11 +98,11 @@ local function sweep()
   if next == old then return end
   state.version = newVersion
   redis.call('HSET', key, 'settings', next)
-  if differs and state.count > 1 then redis.call('PUBLISH', channel, notice) end
+  if differs then redis.call('PUBLISH', channel, notice) end
 end
 
 redis.call('HSET', key, id, digits(now) .. digits(version) .. idle .. profile)
-local due = waits or math.abs(now - state.swept) >= SWEEP_EVERY
+local due = math.abs(now - state.swept) >= (waits and SWEEP_EVERY / 25 or SWEEP_EVERY)
 if not found[2] or string.sub(found[2], 34) ~= profile then
   redis.call('HSET', key, 'p:' .. profile, lines)
   local known = settings()

@@ -161,16 +161,16 @@ var _ = Describe("A fleet with an instance of the release", Ordered, RealOnly, L
 			func() bool { return Must(wallets.Get(ctx, "ann")) == 50 }),
 	)
 
-	It("leaves the release its counts of writes for as long as it runs, and then removes them", func() {
-		history := func() (int64, error) {
+	It("leaves the release its counts of writes for as long as it runs, and then lets them expire", func() {
+		history := func() (time.Duration, error) {
 			Expect(w.Open().Client.Close(ctx)).To(Succeed()) // an instance looks when it starts, and then every 10 s
-			return w.Redis.Client.Exists(ctx, w.Prefix+":#history").Result()
+			return w.Redis.Client.TTL(ctx, w.Prefix+":#history").Result()
 		}
 		Expect(old.ask("delete wallet ann")).To(Equal("<nil>"))
-		Expect(history()).To(BeEquivalentTo(1))
+		Expect(history()).To(Or(BeEquivalentTo(-1), BeNumerically(">", 24*time.Hour)))
 		Expect(oldLog.Contents()).To(BeEmpty())
 		stopOld()
-		Eventually(history).Should(BeZero())
+		Eventually(history).Should(BeNumerically("~", time.Hour, time.Minute))
 	})
 
 	It("shares sessions, also those with a time in another zone", func() {

@@ -32,6 +32,8 @@ func TurnFor(remembered, ownOrClaimed bool) Turn {
 // patience is how long each Turn waits after the last sign that a replay is under way.
 var patience = [...]time.Duration{Now: 0, IfNobodyDoes: 500 * time.Millisecond, IfNobodyCan: 2500 * time.Millisecond}
 
+const afterFailure = 200 * time.Millisecond
+
 // Lost is an entry that a log has lost, and what makes up for it.
 type Lost struct {
 	Mark    invalidation.Mark
@@ -160,7 +162,7 @@ func (o *Outbox) dueReplays(n int, now clock.Time, reach Reach) (due Batch) {
 	if first == nil {
 		return due
 	}
-	due.Log = first.log
+	due.Log, due.replays = first.log, first
 	listed := map[name]bool{}
 	for place := first.Front(); place != nil && len(due.Keys)+len(due.Mends) < n; place = place.Next() {
 		e := lostAt(place)

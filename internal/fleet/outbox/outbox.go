@@ -222,13 +222,15 @@ type Batch struct {
 	Spoilt  int64    // an epoch that is to end, since nobody remembers what it has lost
 	Mends   []invalidation.Mark
 
-	places []*list.Element
+	places  []*list.Element
+	replays *replayQueue
 }
 
 // Reach tells what Redis could take now.
 type Reach interface {
 	Route(Route) bool
 	Key(*Invalidation) bool
+	RouteOf(*Invalidation) Route // by the slot map of today
 }
 
 // Due returns about n of the oldest invalidations that can be sent now. Lost ones come first.
@@ -249,7 +251,14 @@ func (o *Outbox) Due(n int, now clock.Time, reach Reach) (due Batch, found bool)
 	for _, place := range places[:min(n, len(places))] {
 		p := parcelAt(place)
 		switch key := &o.owed[p.name].Invalidation; {
-		case p.cache != "" && (key.NotBefore >= now || !reach.Key(key)):
+		case p.cache != "" && key.NotBefore >= now:
+			continue
+		case p.cache != "" && !reach.Key(key):
+			if route := reach.RouteOf(key); route != p.route { // or it would hide those behind it
+				p.sent = true
+				o.queue(route, p.name)
+				o.remove(place)
+			}
 			continue
 		case p.cache == "" && !listed[p.name]:
 			due.Targets = append(due.Targets, l2.Target(p.text))
@@ -272,4 +281,14 @@ func (o *Outbox) Delivered(b Batch) {
 		o.remove(place)
 	}
 	o.strike(b.Mends)
+	if b.replays != nil { // its own entry that says so is no sign of another's replay
+		b.replays.due = 0
+	}
+}
+
+// Failed lets others go before lost entries that could not be replayed.
+func (o *Outbox) Failed(b Batch, now clock.Time) {
+	if b.replays != nil {
+		b.replays.due = now.Add(afterFailure)
+	}
 }

@@ -26,6 +26,8 @@ type allBut string
 func (dead allBut) Route(r outbox.Route) bool { return r.Log != string(dead) }
 func (allBut) Key(*outbox.Invalidation) bool  { return true }
 
+func (allBut) RouteOf(*outbox.Invalidation) outbox.Route { return outbox.Route{} }
+
 const everywhere allBut = "none"
 
 func key(cache, text string) outbox.Invalidation {

@@ -13,13 +13,15 @@ import (
 
 const (
 	tipsPerCheck = 256
+	// mostFutile ends the hurry with a server that evicts its log as soon as that is begun.
+	mostFutile = 5
 	// lookBack is how much of a log is read by an instance that has lost its place, to learn what has been replayed.
 	lookBack = 4096
 )
 
 // Query is what the next check is to ask.
 func (t *Tail) Query(now clock.Time) (q l2.Query) {
-	q.Marks = slices.Clone(t.tips[:min(len(t.tips), tipsPerCheck)])
+	q.KnownClaim, q.Marks = t.claim, slices.Clone(t.tips[:min(len(t.tips), tipsPerCheck)])
 	// An audit asks ever further apart, so that each check leaves a fifth of the lost entries at most.
 	for back := 0; back < len(t.chain) && (back == 0 || t.auditing); back += 1 + back/4 {
 		q.Marks = append(q.Marks, t.chain[len(t.chain)-1-back].Mark)
@@ -55,7 +57,10 @@ func (c Checked) apply(t *Tail, now clock.Time, do *Effects) {
 	}
 	t.keepUp(now, do)
 	_, examined := t.Marks()
-	do.Check = do.Check || t.auditing || !examined
+	if t.futile++; len(t.chain) > 0 {
+		t.futile = 0
+	}
+	do.Check = (do.Check || t.auditing || !examined) && t.futile < mostFutile
 }
 
 // vouch lets the last of the marks that one server has stand for the others.
@@ -66,7 +71,7 @@ func (t *Tail) vouch(c Checked, do *Effects) {
 		t.tips = slices.DeleteFunc(t.tips, func(tip mark) bool { return tip != last && slices.Contains(known, tip) })
 		t.join(do)
 	}
-	t.server = c.Server
+	t.server, t.claim = c.Server, c.Claim
 }
 
 // giveUp takes out what the log does not have.
@@ -95,9 +100,14 @@ func (t *Tail) giveUp(c Checked, do *Effects) {
 	case cut < len(t.chain) && (c.Server == "" || c.Server != t.server):
 		do.Lost = slices.Clone(t.chain[1:])
 	}
-	if t.chain = t.chain[:cut]; cut == 0 {
-		t.restart = max(c.Head.Number-lookBack, 1)
+	if cut == 0 && len(t.chain) > 0 {
+		from := c.Head.Number
+		if chainLost { // the log parted from it before its first entry, and may have grown since
+			from = min(from, t.chain[0].Number)
+		}
+		t.restart = max(from-lookBack, 1)
 	}
+	t.chain = t.chain[:cut]
 	slices.SortFunc(loose, func(a, b entry) int { return byNumber(a.Mark, b.Mark) })
 	do.Lost, do.Claimed = append(do.Lost, loose...), c.Claimed
 	t.tips = slices.SortedFunc(maps.Keys(t.loose), byNumber) // whichever vouched for them may be among the lost
@@ -110,7 +120,10 @@ func (t *Tail) read(c Checked, do *Effects) {
 		if t.restart == 0 {
 			first = c.Head
 		}
-		if first == (mark{}) || (t.auditing && t.restart != 0) {
+		if t.auditing && t.restart != 0 {
+			return
+		}
+		if first == (mark{}) {
 			t.restart = max(c.Head.Number-lookBack, 1)
 			return
 		}

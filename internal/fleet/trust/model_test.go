@@ -203,6 +203,8 @@ type only int
 func (master only) Route(r outbox.Route) bool { return r.Log == "" || r.Log == fmt.Sprint(int(master)) }
 func (only) Key(*outbox.Invalidation) bool    { return true }
 
+func (only) RouteOf(*outbox.Invalidation) outbox.Route { return outbox.Route{} }
+
 // deliver replays what is due within a time.
 func (f *fleet) deliver(i *instance, master int, s *server, within time.Duration) (any bool) {
 	due, found := i.outbox.Due(100, f.now.Add(within), only(master))

@@ -43,6 +43,8 @@ type Tail struct {
 	seenToUntil clock.Time
 
 	server   string // as of the last check that found nothing amiss
+	claim    int64  // likewise
+	futile   int    // checks in a row that have left no chain
 	auditing bool   // the last check did find something, so the next asks about more
 	restart  int64  // while there is no chain: the number from which to read a new one; 0 for the log's end
 
@@ -160,10 +162,16 @@ func (t *Tail) add(last mark, e entry, do *Effects) {
 	if t.untip(last); !known {
 		t.tips = append(t.tips, e.Mark)
 	}
-	t.loose[e.Mark], t.after[last], t.looseAge = e.Body, e.Mark, t.looseAge+e.Number-last.Number
+	if t.after[last] != e.Mark {
+		t.looseAge += e.Number - last.Number
+	}
+	t.loose[e.Mark], t.after[last] = e.Body, e.Mark
 }
 
 func (t *Tail) extend(e entry, do *Effects) {
+	if t.after[t.Cursor()] == e.Mark {
+		t.looseAge -= e.Number - t.Cursor().Number
+	}
 	delete(t.after, t.Cursor())
 	delete(t.loose, e.Mark)
 	t.untip(e.Mark)
