@@ -77,6 +77,9 @@ var _ = Describe("the SDK's reader", func() {
 			"sum tiercache.invalidations.heard{cache=player}":  7,
 			"gauge tiercache.l1.entries{cache=player}":         2,
 			"gauge tiercache.redis.up{}":                       1,
+			"gauge tiercache.log.term{master=}":                1,
+			"gauge tiercache.log.behind{master=}":              0,
+			"sum tiercache.invalidations.replayed{}":           0,
 		} {
 			Expect(points).To(HaveKeyWithValue(name, want))
 		}

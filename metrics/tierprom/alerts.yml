@@ -31,6 +31,21 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} holds invalidations for Redis. A restart would lose them."
 
+      # An instance catches up within a second, so one scrape may see that by chance, but not four in a row.
+      - alert: TiercacheInstanceBehind
+        expr: tiercache_log_behind > 0 and ignoring (master) tiercache_bus_up == 1
+        for: 3m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} stays behind the invalidations that Redis has published, so it may serve old values."
+
+      # One instance replays for all.
+      - alert: TiercacheRedisLostWrites
+        expr: sum by (job) (rate(tiercache_invalidations_replayed_total[15m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "Redis has lost writes. Their invalidations were replayed, but NoLoader values stored then are gone."
+
       - alert: TiercacheLoaderFailing
         expr: rate(tiercache_load_errors_total[5m]) > 0
         for: 5m

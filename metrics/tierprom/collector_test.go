@@ -67,6 +67,9 @@ var _ = Describe("a scrape", func() {
 				`tiercache_fallbacks_total{cache="player"} 2`,
 				`tiercache_invalidations_sent_total{cache="player"} 5`,
 				`tiercache_invalidations_heard_total{cache="player"} 7`,
+				`tiercache_invalidations_replayed_total 0`,
+				`tiercache_log_term{master=""} 1`,
+				`tiercache_log_behind{master=""} 0`,
 				`# TYPE tiercache_l1_entries gauge`,
 				`tiercache_l1_entries{cache="player"} 2`,
 				`tiercache_filter_ready{cache="player"} 1`,
@@ -116,12 +119,13 @@ var _ = Describe("a scrape", func() {
 		})
 	})
 
-	It("shows which master is down, and no other", Label("cluster"), func() {
+	It("shows which master is down and no other, and terms by master", Label("cluster"), func() {
 		client, addr := metricstest.LoseMaster()
 		registry.MustRegister(tierprom.NewCollector(client))
 		var down []string
 		Expect(scrape()).To(ContainElement(HavePrefix(masterDown), &down))
 		Expect(down).To(ConsistOf(masterDown + `{master="` + addr + `"} 1`))
+		Expect(scrape()).To(ContainElement(MatchRegexp(`^tiercache_log_term\{master=".+:\d+"\} 1$`)))
 	})
 
 	It("does not show a LocalOnly client as an outage", func() {

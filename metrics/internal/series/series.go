@@ -30,8 +30,14 @@ var Client = []Metric[tier.ClientStats]{
 		}},
 	{Name: "tiercache.bus.up", Help: "1 while invalidations are heard, so that L1 is trusted.",
 		Value: func(s tier.ClientStats) int64 { return flag(s.BusUp) }},
-	{Name: "tiercache.invalidations.deferred", Help: "Invalidations waiting for Redis.",
+	{Name: "tiercache.invalidations.deferred", Help: "Invalidations waiting for Redis, or to be replayed.",
 		Value: func(s tier.ClientStats) int64 { return int64(s.Deferred) }},
+	{Name: "tiercache.invalidations.replayed", Help: "Keys whose invalidations Redis had lost, and this instance has made again.", Counter: true,
+		Value: func(s tier.ClientStats) int64 { return int64(s.Replayed) }},
+	ofEachLog("term", "The term of each master's log. It grows when the server is replaced or has lost writes, and is 1 in a new log.",
+		func(log tier.LogStats) int64 { return log.Term }),
+	ofEachLog("behind", "What each master has published and this instance has yet to apply; a short write counts 1.",
+		func(log tier.LogStats) int64 { return log.Behind }),
 }
 
 // Cache lists the metrics of each cache, apart from the loads' number and duration, which each
@@ -68,6 +74,16 @@ func counter(name, help string, read func(tier.Stats) uint64) Metric[tier.Stats]
 
 func gauge(name, help string, read func(tier.Stats) int64) Metric[tier.Stats] {
 	return Metric[tier.Stats]{Name: "tiercache." + name, Help: help, Value: read}
+}
+
+func ofEachLog(name, help string, read func(tier.LogStats) int64) Metric[tier.ClientStats] {
+	return Metric[tier.ClientStats]{Name: "tiercache.log." + name, Help: help, Label: "master", ByLabel: func(s tier.ClientStats) map[string]uint64 {
+		byMaster := map[string]uint64{}
+		for _, log := range s.Logs {
+			byMaster[log.Master] = uint64(read(log))
+		}
+		return byMaster
+	}}
 }
 
 func flag(on bool) int64 {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/tiercache/tiercache/metrics/internal/series"
 	. "github.com/tiercache/tiercache/testkit/harness"
+	"github.com/tiercache/tiercache/tier"
 )
 
 func TestSeries(t *testing.T) { RunSuite(t, "series") }
@@ -29,6 +30,8 @@ func moved[S any](metrics []series.Metric[S]) map[string]string {
 			v.Set(reflect.ValueOf(map[string]uint64{"x": 1}))
 		case v.Type() == reflect.TypeFor[[]string]():
 			v.Set(reflect.ValueOf([]string{"x"}))
+		case v.Type() == reflect.TypeFor[[]tier.LogStats]():
+			v.Set(reflect.ValueOf([]tier.LogStats{{Master: "x", Term: 1}, {Master: "y", Behind: 1}}))
 		}
 		names[field.Name] = ""
 		for _, m := range metrics {
@@ -64,6 +67,7 @@ var _ = Describe("the list of metrics", func() {
 		Expect(moved(series.Client)).To(Equal(map[string]string{
 			"RedisUp": "tiercache.redis.up", "BusUp": "tiercache.bus.up", "Deferred": "tiercache.invalidations.deferred",
 			"MastersDown": "tiercache.redis.master_down/x", "LocalOnly": "", "Caches": "",
+			"Replayed": "tiercache.invalidations.replayed", "Logs": "tiercache.log.term/xtiercache.log.behind/y",
 		}))
 	})
 })

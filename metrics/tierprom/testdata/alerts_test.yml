@@ -46,6 +46,44 @@ tests:
             exp_annotations: {summary: "a holds invalidations for Redis. A restart would lose them."}
       - {alertname: TiercacheInvalidationsDeferred, eval_time: 8m}
 
+  # Instance c hears nothing, which has its own alert. Instance d has no Cluster.
+  - interval: 1m
+    input_series:
+      - {series: 'tiercache_log_behind{instance="a",master="m:1"}', values: 0 0 40x5 0x5}
+      - {series: 'tiercache_log_behind{instance="a",master="m:2"}', values: 0x13}
+      - {series: 'tiercache_log_behind{instance="b",master="m:1"}', values: 0 0 0 3 9 1 0x7}
+      - {series: 'tiercache_log_behind{instance="c",master="m:1"}', values: 40x13}
+      - {series: 'tiercache_log_behind{instance="d"}', values: 0 0 40x5 0x5}
+      - {series: 'tiercache_bus_up{instance="a"}', values: 1x13}
+      - {series: 'tiercache_bus_up{instance="b"}', values: 1x13}
+      - {series: 'tiercache_bus_up{instance="c"}', values: 0x13}
+      - {series: 'tiercache_bus_up{instance="d"}', values: 1x13}
+    alert_rule_test:
+      - {alertname: TiercacheInstanceBehind, eval_time: 4m}
+      - alertname: TiercacheInstanceBehind
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {instance: a, master: "m:1", severity: warning}
+            exp_annotations: {summary: "a stays behind the invalidations that Redis has published, so it may serve old values."}
+          - exp_labels: {instance: d, severity: warning}
+            exp_annotations: {summary: "d stays behind the invalidations that Redis has published, so it may serve old values."}
+      - {alertname: TiercacheInstanceBehind, eval_time: 8m}
+
+  # Two instances replay one loss, and the third did so long ago.
+  - interval: 1m
+    input_series:
+      - {series: 'tiercache_invalidations_replayed_total{job="game",instance="a"}', values: 0 0 9x20}
+      - {series: 'tiercache_invalidations_replayed_total{job="game",instance="b"}', values: 0 0 1x20}
+      - {series: 'tiercache_invalidations_replayed_total{job="shop",instance="c"}', values: 5x22}
+    alert_rule_test:
+      - {alertname: TiercacheRedisLostWrites, eval_time: 1m}
+      - alertname: TiercacheRedisLostWrites
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {job: game, severity: warning}
+            exp_annotations: {summary: "Redis has lost writes. Their invalidations were replayed, but NoLoader values stored then are gone."}
+      - {alertname: TiercacheRedisLostWrites, eval_time: 20m}
+
   - interval: 1m
     input_series:
       - {series: 'tiercache_load_errors_total{instance="a",cache="player"}', values: 0+3x10 30x10}
