@@ -24,7 +24,7 @@ type server struct {
 	settings map[string]string
 	refusal  error // of INFO or CONFIG
 
-	roundTrip, permissions, echo verdict
+	roundTrip, permissions, echo, log verdict
 }
 
 type check struct {
@@ -44,6 +44,7 @@ var checks = []check{
 	{"round trip", func(s *server) verdict { return s.roundTrip }},
 	{"permissions", func(s *server) verdict { return s.permissions }},
 	{"pub/sub", func(s *server) verdict { return s.echo }},
+	{"log", func(s *server) verdict { return s.log }},
 	{"maxmemory", (*server).memory},
 	{"eviction", (*server).eviction},
 	{"expiry", (*server).expiry},
@@ -55,7 +56,7 @@ var checks = []check{
 // configNames are asked for one by one: a pattern would also fetch passwords.
 var configNames = []string{
 	"maxmemory", "active-expire-effort", "save", "appendonly", "appendfsync", "stop-writes-on-bgsave-error",
-	"min-replicas-to-write", "client-output-buffer-limit", "cluster-link-sendbuf-limit", "cluster-require-full-coverage",
+	"min-replicas-to-write", "client-output-buffer-limit", "cluster-require-full-coverage",
 }
 
 func (s *server) readSettings(ctx context.Context, master *redis.Client) {
@@ -178,10 +179,7 @@ func (s *server) persistence() verdict {
 		return v
 	}
 	aof, snapshots := s.settings["appendonly"] == "yes", s.settings["save"] != ""
-	noticed := "; instances that kept running notice and invalidate them again, but if none did, they are served"
-	if s.topology == "cluster" {
-		noticed = "; on a Cluster they can be served until a running instance notices and invalidates them again"
-	}
+	const noticed = "; instances that kept running find that in the log and replay the writes, but if none did, old values can be served"
 	switch {
 	case snapshots && s.settings["rdb_last_bgsave_status"] == "err" && s.settings["stop-writes-on-bgsave-error"] == "yes",
 		aof && s.settings["aof_last_write_status"] == "err":
@@ -216,7 +214,7 @@ func (s *server) replication() verdict {
 	}
 	switch {
 	case replicas > 0:
-		return ok(count(replicas, "replica") + " in step; a failover can still lose the last writes")
+		return ok(count(replicas, "replica") + " in step; a failover can still lose the last writes, which running instances replay")
 	case s.topology != "standalone":
 		return warn("no replica, so there is nothing to fail over to", "add a replica")
 	}
@@ -253,8 +251,6 @@ func (s *server) buffers() verdict {
 	}
 	detail := fmt.Sprintf("pub/sub limits: hard %s, soft %s for %d s", humanize.IBytes(hard), humanize.IBytes(soft), seconds)
 	switch {
-	case s.topology == "cluster" && s.number("cluster-link-sendbuf-limit") > 0:
-		return warn("cluster-link-sendbuf-limit is set: a link that overflows drops invalidations without notice", "set cluster-link-sendbuf-limit 0, or keep L1TTL short")
 	case hard == 0 && soft == 0:
 		return warn("no pub/sub limit, so one stalled instance can fill the server's memory", advice)
 	case hard > 0 && hard < small, soft > 0 && soft < small && seconds < 10:

@@ -157,10 +157,11 @@ func names(specs []fleet.Spec) []string {
 }
 
 // join makes this process one of the instances, with Redis's clock and the control record at hand.
-func (c *connection) join(ctx context.Context) (err error) {
-	c.node, err = fleet.Start(fleet.Config{Redis: c.client, Prefix: c.prefix, Timeout: c.timeout, Logger: slog.New(slog.DiscardHandler)})
-	if err == nil {
-		err = c.node.Remote.Sync(ctx)
+func (c *connection) join(ctx context.Context) error {
+	node, err := fleet.Start(fleet.Config{Redis: c.client, Prefix: c.prefix, Timeout: c.timeout, Logger: slog.New(slog.DiscardHandler)})
+	if err == nil { // one that was refused has closed itself
+		c.node = node
+		err = node.Remote.Sync(ctx)
 	}
 	if err != nil {
 		return unavailable(err)

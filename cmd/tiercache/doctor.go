@@ -68,8 +68,12 @@ func (a *app) doctor(ctx context.Context, c *connection, _ []string) error {
 	specs, err := c.registered(ctx)
 	d.add("caches", "", checkCaches(c.prefix, specs, err))
 	d.add("bypass", "", checkBypasses(c.bypasses(ctx)))
+	census, err := c.store.InspectMembers(ctx)
+	for _, v := range checkMembers(census, err) {
+		d.add("members", "", v)
+	}
 
-	servers, err := c.survey(ctx, d.Topology, specs)
+	servers, err := c.survey(ctx, d.Topology, specs, census.Members)
 	if err != nil {
 		return unavailable(err)
 	}
@@ -96,7 +100,7 @@ func (a *app) doctor(ctx context.Context, c *connection, _ []string) error {
 }
 
 // survey asks each master all that the checks need.
-func (c *connection) survey(ctx context.Context, topology string, specs []fleet.Spec) ([]*server, error) {
+func (c *connection) survey(ctx context.Context, topology string, specs []fleet.Spec, members int) ([]*server, error) {
 	withoutLoader := slices.DeleteFunc(slices.Clone(specs), func(spec fleet.Spec) bool { return !spec.NoLoader })
 	ask := func(ctx context.Context, master *redis.Client) *server {
 		s := &server{topology: topology, client: master, noLoader: names(withoutLoader)}
@@ -104,6 +108,8 @@ func (c *connection) survey(ctx context.Context, topology string, specs []fleet.
 			s.readSettings(ctx, master)
 			s.roundTrip = checkRoundTrip(ctx, master)
 			s.permissions = c.checkPermissions(ctx, master, specs)
+			log, err := c.store.InspectLog(ctx, master)
+			s.log = checkLog(log, err, members, s.settings["master_replid"] != "")
 		}
 		return s
 	}

@@ -86,7 +86,7 @@ var _ = Describe("doctor", func() {
 			Expect(server.DeleteTags(ctx, "all")).To(Succeed())
 			Must(players.Get(ctx, 7))
 			Expect(w.inspect(0).State).To(Equal("fresh"))
-			Expect(w.doctor(0)).To(says("permissions", "ok", ""))
+			Expect(w.doctor(0)).To(And(says("permissions", "ok", ""), says("log", "warn", "INFO is not allowed")))
 			for _, master := range w.redis.Masters() {
 				for _, refusal := range Must(master.Client.ACLLog(ctx, 128).Result()) {
 					if refusal.Username == w.prefix {
@@ -102,7 +102,8 @@ var _ = Describe("doctor", func() {
 			w.asUser(w.manualRules()...)
 			server := w.instance(func(o *redis.UniversalOptions) { o.Username, o.Password = w.prefix, "pw" })
 			Must(cacheOf[int64](w, server.Client, "player", func(c *playerConfig) { c.Strong = true }).Get(ctx, 7))
-			Expect(w.doctor(0)).To(And(says("permissions", "ok", ""), says("caches", "ok", "player"), Not(says("round trip", "unchecked", ""))))
+			Expect(w.doctor(0)).To(And(says("permissions", "ok", ""), says("caches", "ok", "player"), says("log", "ok", "term 1"), says("members", "ok", "1 instance"),
+				Not(says("round trip", "unchecked", ""))))
 			w.watch("player")
 			for _, command := range []string{"caches", "inspect player 7", "delete player 7", "delete --tag all", "clear player", "bypass player --for 1m", "bypass player --off"} {
 				Expect(w.run(strings.Fields(command)...)).To(And(HaveField("Code", 0), HaveField("Err", "")), command)
@@ -131,7 +132,8 @@ var _ = Describe("doctor", func() {
 					used = append(used, strings.ToLower(call[1]))
 				}
 			}
-			Expect(used).To(And(Not(BeEmpty()), HaveEach(BeElementOf((&connection{store: store}).needs(nil).Names()))))
+			const optional = "info"
+			Expect(used).To(And(Not(BeEmpty()), HaveEach(BeElementOf(append((&connection{store: store}).needs(nil).Names(), optional)))))
 		})
 
 		It("says what it could not check without CONFIG, and takes the rest from INFO", func() {
@@ -147,7 +149,7 @@ var _ = Describe("doctor", func() {
 		w := ownWorld("--maxmemory", "100mb", "--maxmemory-policy", "volatile-lru")
 		w.players()
 		found := w.doctor(0)
-		Expect(found).To(And(HaveLen(12), says("caches", "ok", "player"), HaveKey("round trip")))
+		Expect(found).To(And(HaveLen(14), says("caches", "ok", "player"), says("members", "ok", "1 instance"), HaveKey("round trip")))
 		delete(found, "round trip") // it depends on the machine's load
 		Expect(found).To(HaveEach(HaveField("Status", "ok")))
 	})
@@ -184,13 +186,13 @@ var _ = Describe("doctor", func() {
 			Expect(w.doctor(0)).To(says("permissions", "ok", ""))
 		})
 
-		It("misses the permission for the marks by which instances notice lost writes", func() {
+		It("misses the permission for the logs by which instances notice lost writes", func() {
 			rules := []string{"&*", "+@all"}
-			for _, key := range []string{"cache:*", "#filter:*", "#control", "#roster", "#caches", "#nothing"} {
+			for _, key := range []string{"cache:*", "#filter:*", "#control", "#roster", "#caches", "#members:*", "#history"} {
 				rules = append(rules, "~"+w.prefix+":"+key)
 			}
 			w.asUser(rules...)
-			Expect(w.doctor(exitNo)).To(says("permissions", "fail", ": GET SET"))
+			Expect(w.doctor(exitNo)).To(says("permissions", "fail", "XADD XRANGE XREVRANGE"))
 		})
 
 		It("names the client to use, unless the URL is that of a Cluster already", func() {

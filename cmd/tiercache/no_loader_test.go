@@ -49,8 +49,7 @@ var _ = Describe("On a NoLoader cache", func() {
 		Must(cacheOf[int64](w, server.Client, "guild").Get(ctx, 7))
 		Expect(server.Close(ctx)).To(Succeed())
 		known := Must(store.Beat(ctx, l2.Pulse{})).Stamp
-		store.Heard(1, 1000) // of writes that Redis then turns out to lack
-		Expect(Must(store.Beat(ctx, l2.Pulse{Known: known, Thorough: true, GiveUp: true})).Stamp.Epoch).To(BeNumerically(">", known.Epoch))
+		Expect(Must(store.Beat(ctx, l2.Pulse{Known: known, Spoilt: known.Epoch})).Stamp.Epoch).To(BeNumerically(">", known.Epoch))
 
 		Expect(w.run("inspect", "guild", "7").Out).To(ContainSubstring("a new epoch"))
 		Expect(w.inspect(0).State).To(Equal("fresh"))

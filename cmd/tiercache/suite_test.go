@@ -102,7 +102,7 @@ func (w *world) store() *l2.Store {
 	GinkgoHelper()
 	store := Must(l2.New(l2.Config{Redis: w.redis.Client, Prefix: w.prefix, Timeout: time.Minute, Failed: func(string) {}}))
 	DeferCleanup(store.Close)
-	store.Adopt(Must(store.Beat(ctx, l2.Pulse{})).Stamp.Epoch)
+	Must(store.Beat(ctx, l2.Pulse{})) // for Redis's clock
 	return store
 }
 

@@ -88,7 +88,7 @@ var _ = Describe("doctor's verdict", func() {
 		DeferCleanup(cluster.Stop)
 		w := new(world).use(cluster)
 		Expect(cluster.OnMasters("CONFIG", "SET", "save", "3600 1")).To(Succeed())
-		Expect(w.doctor(0)).To(And(says("buffers", "warn", "cluster-link-sendbuf-limit"), says("persistence", "warn", "on a Cluster")))
+		Expect(w.doctor(0)).To(And(says("buffers", "ok", ""), says("persistence", "warn", "replay the writes")))
 		for setting, status := range map[string]string{"yes": "warn", "no": "ok"} {
 			Expect(cluster.OnMasters("CONFIG", "SET", "cluster-require-full-coverage", setting)).To(Succeed())
 			Expect(w.doctor(0)).To(says("coverage", status, "master"))

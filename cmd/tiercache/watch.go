@@ -31,6 +31,7 @@ func (a *app) watchCommand() *cobra.Command {
 
   listening  what is published from now on will be shown
   keys       a Delete, Set or Update (which shows twice, at its lock and its unlock)
+  mended     Redis had lost these writes, and an instance has replayed them; or it refused this Set of a NoLoader cache
   clear      a Clear
   bypass     a Bypass, with its end on Redis's clock, or "off"; its start also shows as a clear
   large      a cache has stored its first large value, and instances now allow for that; nothing is void
@@ -38,7 +39,7 @@ func (a *app) watchCommand() *cobra.Command {
   tags       a DeleteTags
   all-tags   an instance that could not deliver its tag deletions has voided every tagged entry that has a loader
   epoch      Redis is new or has lost data, and every entry is void; a NoLoader value only if clears or tag deletions were lost
-  lost       messages may have been lost here`,
+  lost       messages may have been lost here, or a master's log went back because Redis has lost writes`,
 		RunE: a.connected(a.watch),
 	}
 }
@@ -89,7 +90,9 @@ type event struct {
 	Cache  string    `json:"cache,omitempty"`
 	Keys   []string  `json:"keys,omitempty"`
 	Tags   []string  `json:"tags,omitempty"`
-	Until  time.Time `json:"until,omitzero"` // of a bypass; zero for the end of one
+	Until  time.Time `json:"until,omitzero"`   // of a bypass; zero for the end of one
+	Writes int       `json:"writes,omitempty"` // how many of a log's entries were mended
+	Log    string    `json:"log,omitempty"`    // the hash tag of the log that has a gap
 	Reason string    `json:"reason,omitempty"`
 }
 
@@ -98,6 +101,10 @@ func (e event) String() string {
 	switch e.Event {
 	case "keys", "clear":
 		detail = words(append([]string{e.Cache}, e.Keys...)...)
+	case "mended":
+		if detail = count(e.Writes, "write") + " that Redis had lost or refused"; e.Cache != "" {
+			detail += ": " + words(append([]string{e.Cache}, e.Keys...)...)
+		}
 	case "bypass":
 		if detail = words(e.Cache) + " off"; !e.Until.IsZero() {
 			detail = words(e.Cache) + " until " + e.Until.Format(time.DateTime)
@@ -111,7 +118,9 @@ func (e event) String() string {
 	case "epoch":
 		detail = "Redis is new or has lost data, and every entry that has a loader is void"
 	case "lost":
-		detail = "messages may have been lost: " + printable(e.Reason)
+		if detail = printable(e.Reason); e.Log == "" {
+			detail = "messages may have been lost: " + detail
+		}
 	}
 	if e.Origin != "" {
 		detail += "  (from " + e.Origin + ")"
@@ -124,7 +133,10 @@ type watcher struct {
 	caches        map[string]bool // empty: all
 	subscribed    chan error      // how the first attempt ended
 	echoed, ready tasks.Signal
-	listening     bool // only the bus's calls use it
+
+	// Only the bus's calls use these.
+	listening bool
+	logs      logReader
 
 	mu      sync.Mutex
 	backlog []event
@@ -151,17 +163,25 @@ func (w *watcher) setListening(err error) {
 
 func (w *watcher) Received(m *invalidation.Message) {
 	w.setListening(nil) // after a malformed message, no new subscription says so
-	origin := fmt.Sprintf("%016x", m.Origin)
+	origin := originOf(m.Origin)
 	switch m.Kind {
 	case invalidation.Keys, invalidation.Void:
-		if m.Request == 0 { // else it is a repeat, which asks for acknowledgements
+		// One with a request repeats a write to ask for acknowledgements. Keys with no origin repeat a batch
+		// for the last release, whose own writes come as Keys alone.
+		if m.Request == 0 && (m.Kind == invalidation.Void || m.Origin != 0) {
 			w.heardWrite(m, origin)
+		}
+	case invalidation.Wake:
+		if m.Cache == invalidation.LogNotice {
+			for _, e := range w.logs.read(m) {
+				w.add(e)
+			}
 		}
 	case invalidation.NewEpoch:
 		w.add(event{Event: "epoch", Origin: origin})
 	case invalidation.Echo:
 		w.echoed.Raise()
-	case invalidation.Wake, invalidation.Ack:
+	case invalidation.Ack:
 	default:
 		w.Lost(fmt.Errorf("a message of unknown kind %q: use a command as new as the library", m.Kind))
 	}

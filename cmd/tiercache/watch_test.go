@@ -58,6 +58,28 @@ var _ = Describe("watch", func() {
 			Expect(seen).To(Equal([]string{"listening", "keys player 7", "clear player", "epoch"}))
 		})
 
+		It("shows the writes of the last release, which come in no batch", func() {
+			w.players()
+			out := w.watch()
+			publish((&invalidation.Message{Kind: invalidation.Keys, Origin: 0xa, Cache: "player", Items: []string{"7"}}).Encode())
+			Eventually(out).Should(gbytes.Say(`keys +player 7 +\(from 0+a\)`))
+		})
+
+		It("shows that Redis has lost a write, and its replay", func() {
+			server := w.instance()
+			players := cacheOf[int64](w, server.Client, "player")
+			out, stream, record := w.watch(), w.prefix+":#log:{0}", w.prefix+":#term:{0}"
+			backup := w.redis.Client.TxPipeline()
+			for _, key := range []string{stream, record} {
+				backup.RestoreReplace(ctx, key, 0, Must(w.redis.Client.Dump(ctx, key).Result()))
+			}
+			Expect(players.Delete(ctx, 7)).To(Succeed())
+			Must(backup.Exec(ctx))
+			Eventually(out).Should(gbytes.Say(`keys +player 7 .*\n.*lost +log 0 went back.*\n.*keys +player 7 .*\n.*mended +1 write .*: player 7 `))
+			Eventually(server.Stats).Should(HaveField("Replayed", BeEquivalentTo(1)))
+			Expect(w.doctor(0)).To(says("log", "ok", "term 2"))
+		})
+
 		It("does not take the records that void nothing for clears", func() {
 			players := w.players()
 			out := w.watch()
@@ -114,7 +136,7 @@ var _ = Describe("watch", func() {
 	It("drops events for a reader that has stopped, and marks the gap", func() {
 		w := &watcher{listening: true}
 		for range 2 * maxBacklog {
-			w.Received(&invalidation.Message{Kind: invalidation.Keys, Cache: "player", Items: []string{"7"}})
+			w.Received(&invalidation.Message{Kind: invalidation.Keys, Origin: 1, Cache: "player", Items: []string{"7"}})
 		}
 		events := w.take()
 		Expect(events).To(HaveLen(maxBacklog + 1))

@@ -4,14 +4,12 @@ import (
 	"context"
 	"fmt"
 	"iter"
-	"math"
 	"strings"
 	"time"
 
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
 
-	"github.com/tiercache/tiercache/l2"
 	. "github.com/tiercache/tiercache/testkit/harness"
 	"github.com/tiercache/tiercache/testkit/testenv"
 	"github.com/tiercache/tiercache/tier"
@@ -90,21 +88,28 @@ var _ = Describe("delete and clear", func() {
 		It("change nothing for a user who lacks a permission, and name it", func() {
 			Must(w.players().Get(ctx, 7))
 			operator := w.url
-			w.asUser("~*", "&*", "+@all", "-hincrby")
-			Expect(w.run("delete", "player", "7")).To(And(failsWith(exitUnavailable), HaveField("Err", HaveSuffix("+hincrby\n"))))
+			w.asUser("~*", "&*", "+@all", "-hdel")
+			Expect(w.run("delete", "player", "7")).To(And(failsWith(exitUnavailable), HaveField("Err", HaveSuffix("+hdel\n"))))
 			w.url = operator
 			Expect(w.inspect(0).State).To(Equal("fresh"))
 		})
 
 		It("do not report success for a write that Redis refused", func() {
 			Must(w.players().Get(ctx, 7))
-			full := map[string]any{} // no write can be counted in any lane
-			for writer := range uint64(1 << 13) {
-				full[fmt.Sprint(l2.LaneOf(writer))] = int64(math.MaxInt64)
-			}
-			Expect(w.redis.Client.HSet(ctx, w.prefix+":#history", full).Err()).To(Succeed())
-			Expect(w.run("delete", "player", "7")).To(failsWith(exitUnconfirmed, "0 of 1 key confirmed", "run the command again"))
-			Expect(w.run("clear", "player")).To(failsWith(exitUnconfirmed, "not confirmed"))
+			w.asUser("~"+w.prefix+":#*", "&*", "+@all") // enough to join
+			Expect(w.run("delete", "player", "7", "--timeout", "1s")).To(failsWith(exitUnconfirmed, "0 of 1 key confirmed", "run the command again"))
+		})
+
+		It("do not report success for a clear that Redis has not answered", func() {
+			link := Must(w.redis.NewLink())
+			DeferCleanup(link.Close)
+			w.players()
+			link.Hold(testenv.Script("record"))
+			c := &connection{client: link.Client(), store: w.store(), prefix: w.prefix, timeout: time.Second}
+			hurried, cancel := context.WithTimeout(ctx, time.Second)
+			defer cancel()
+			Expect(w.app(nil, GinkgoWriter, GinkgoWriter).clear(hurried, c, "player", false)).To(MatchError(ContainSubstring("the clear was not confirmed")))
+			Expect(c.node.Close(ctx)).To(Succeed())
 		})
 	})
 
