@@ -223,10 +223,13 @@ func (c *Cache) SpellingsDiffer() bool { return c.agreed.Load().spellingsDiffer 
 // instance has vanished that may have owed invalidations, and while writes go to other spellings.
 func (c *Cache) StaleAt(loaded clock.Time) clock.Time {
 	fleet, at := c.agreed.Load(), clock.Never
+	if c.NoLoader { // nothing could refresh it
+		return at
+	}
 	if fleet.spellingsDiffer {
 		at = loaded.Add(c.L1TTL)
 	}
-	if fleet.staleSince != 0 && !c.NoLoader {
+	if fleet.staleSince != 0 {
 		if since := c.Judge.Clock.Local(fleet.staleSince); loaded < since {
 			at = min(at, since)
 		}

@@ -84,6 +84,34 @@ var _ = Describe("A master's log", VirtualOnly, func() {
 				Expect(f.loadsToRead(f.ids, listeners...)).To(Equal(1))
 			})
 
+			It("has nothing replayed again by listeners that come back after the replay", func() {
+				late := []*Instance{f.StartForOutage(), f.StartForOutage()}
+				goBack := f.markPresent(f.Key(ann))
+				f.pay(f.a, ann, 50)
+				for _, i := range late {
+					i.LoseRedis()
+				}
+				goBack()
+				Expect(replayed(f.a, f.b)).NotTo(BeZero())
+				for _, i := range late {
+					i.RegainRedis()
+					time.Sleep(2 * time.Second)
+				}
+				Expect(replayed(late...)).To(BeZero())
+			})
+
+			It("has nothing cleared by one that joined after a lost write, and comes back long after its replay", func() {
+				goBack := f.markPresent(f.Key(ann))
+				f.pay(f.a, ann, 50)
+				late := f.StartForOutage()
+				late.LoseRedis()
+				goBack()
+				Expect(f.a.Delete(ctx, IDsLike(strings.Repeat("x", 1000), 400)...)).To(Succeed())
+				late.RegainRedis()
+				time.Sleep(6 * time.Second)
+				Expect(late.TimesLogged("no instance can replay")).To(BeZero())
+			})
+
 			It("has each writer replay what nobody heard, and clears nothing", func() {
 				goBack := f.markPresent(f.Key(ann))
 				f.LoseBroadcasts(f.a)
@@ -188,6 +216,17 @@ var _ = Describe("A master's log", VirtualOnly, func() {
 					Expect(stored()).To(Equal(7))
 				})
 
+				It("replays no Set that arrived too late", func() {
+					Expect(sessions.Set(ctx, "ann", 7)).To(Succeed())
+					goBack := f.markPresent(f.Prefix + ":session:ann")
+					late := f.a.Link.Hold(testenv.Script("put"))
+					Expect(sessions.Set(ctx, "ann", 8)).To(MatchError(tier.ErrUnavailable))
+					late.Release()
+					time.Sleep(time.Second)
+					goBack()
+					Expect(stored()).To(Equal(7))
+				})
+
 				It("replays no Set that was refused", func() {
 					Expect(sessions.Set(ctx, "ann", 7)).To(Succeed())
 					key := f.Prefix + ":session:ann"
@@ -220,6 +259,17 @@ var _ = Describe("A master's log", VirtualOnly, func() {
 		memory.Restart(0, replica)
 		Eventually(reader.Client.Stats).Should(HaveField("Deferred", 1))
 		Eventually(read).Should(Receive(Equal(OK(50))))
+	})
+
+	It("lets Close give up on deliveries that time out while heartbeats pass", func() {
+		f := startWarm(testenv.Standalone)
+		for range 2000 {
+			f.a.Link.Hold(testenv.Script("invalidate"))
+		}
+		Expect(f.a.Delete(ctx, f.ids[0])).To(MatchError(tier.ErrDeferred))
+		began := time.Now()
+		Expect(f.a.Client.Close(ctx)).To(MatchError(tier.ErrDeferred))
+		Expect(time.Since(began)).To(BeNumerically("<", 10*time.Second))
 	})
 
 	It("costs an instance that it has been trimmed past no load", Large, func() {
@@ -273,6 +323,34 @@ var _ = Describe("A master's log", VirtualOnly, func() {
 			Expect(f.loadsToRead(f.ids, f.Start(), f.a)).To(Equal(1))
 		})
 
+		It("costs nothing when its slot moves between servers that do not tell who they are", func() {
+			f := startWarm(testenv.Cluster)
+			f.Redis.Memory.RefuseInfo()
+			time.Sleep(time.Second)
+			Expect(f.a.Delete(ctx, f.ids...)).To(Succeed())
+			Expect(f.loadsToRead(f.ids, f.a, f.b)).To(Equal(len(f.ids)))
+			f.Redis.Memory.BeginMigration(f.logOn(0))
+			f.Redis.Memory.FinishMigrations()
+			time.Sleep(20 * time.Second)
+			Expect(f.loadsToRead(f.ids, f.a, f.b)).To(BeZero())
+		})
+
+		It("has a write replayed while the master of its cache's filter is away", func() {
+			f := startWarm(testenv.Cluster, func(c *WalletConfig) { c.Name = "unused" })
+			f.a = f.StartForOutage(filteredBy(f.World))
+			Eventually(f.a.Stats, 20*time.Second).Should(HaveField("FilterReady", true))
+			memory := f.Redis.Memory
+			bitmap := memory.Keys()[slices.IndexFunc(memory.Keys(), func(key string) bool { return strings.HasPrefix(key, f.own("filter")) })]
+			id := f.ids[slices.IndexFunc(f.ids, func(id string) bool { return f.masterOf(id) != memory.MasterOf(bitmap) })]
+			goBack := f.markPresent(f.Key(id))
+			f.pay(f.a, id, 50)
+			memory.Kill(memory.MasterOf(bitmap))
+			goBack()
+			Expect(f.a.Client.Stats().Replayed).To(BeEquivalentTo(1))
+			crash(f.a)
+			crash(f.b)
+		})
+
 		It("removes no value when one instance's link blinks", func() {
 			f := startWarm(testenv.Cluster)
 			sessions := f.Wallets(f.a.Server, asSessions)
@@ -285,5 +363,16 @@ var _ = Describe("A master's log", VirtualOnly, func() {
 			Expect(f.Start(asSessions).GetMany(ctx, f.ids)).To(HaveLen(len(f.ids)))
 			Expect(replayed(f.a, f.b)).To(BeZero())
 		})
+	})
+})
+
+var _ = Describe("A log that Redis evicts as soon as it is begun", RealOnly, Label("standalone"), func() {
+	It("is checked at the pace of the heartbeat, and not without a pause", func() {
+		w := OwnWorld(testenv.Standalone)
+		a := w.Start()
+		checks := a.Link.Record(testenv.Script("log"))
+		w.Redis.OnMasters("config", "set", "maxmemory-policy", "allkeys-lru", "maxmemory", "1")
+		Consistently(checks.Commands, time.Second).Should(WithTransform(func(c []testenv.Command) int { return len(c) }, BeNumerically("<", 100)))
+		w.Redis.OnMasters("config", "set", "maxmemory", "0")
 	})
 })

@@ -59,6 +59,31 @@ var _ = Describe("An instance that vanishes", VirtualOnly, func() {
 				Expect(refreshes(f, f.b)).To(BeZero())
 			})
 
+			It("is not what one is taken for that is a moment late after a short outage", func() {
+				f := startWarm(kind, mayBeStale)
+				f.a.Link.Cut(testenv.All)
+				f.b.Link.Cut(testenv.All)
+				time.Sleep(1100 * time.Millisecond)
+				f.a.Link.Heal()
+				time.Sleep(1400 * time.Millisecond)
+				f.b.Link.Heal()
+				time.Sleep(lapse)
+				Expect(refreshes(f, f.a)).To(BeZero())
+			})
+
+			It("is not what one is taken for that closes with a renewal on its way", func() {
+				f := startWarm(kind, mayBeStale)
+				Expect(f.b.Client.Close(ctx)).To(Succeed())
+				renewal := f.a.Link.Hold(testenv.Script("beat"))
+				Eventually(renewal.Caught()).WithPolling(time.Millisecond).Should(BeClosed())
+				time.AfterFunc(5*time.Millisecond, renewal.Release)
+				Expect(f.a.Client.Close(ctx)).To(Succeed())
+				time.Sleep(time.Minute)
+				next := f.Start(mayBeStale)
+				time.Sleep(lapse)
+				Expect(refreshes(f, next)).To(BeZero())
+			})
+
 			It("in an outage has its caches refreshed once, with no wait for their readers, and no other cache", func() {
 				f := startWarm(kind, mayBeStale)
 				other := f.Wallets(f.b.Server, func(c *WalletConfig) { c.Name = "other" })
@@ -119,7 +144,32 @@ var _ = Describe("An instance that vanishes", VirtualOnly, func() {
 	})
 })
 
+func filteredBy(w *World) func(*WalletConfig) {
+	return func(c *WalletConfig) {
+		c.Filter = &tier.Filter[string]{Capacity: 1000, Keys: func(context.Context) iter.Seq2[string, error] {
+			return func(yield func(string, error) bool) {
+				_ = slices.ContainsFunc(w.DB.PlayerIDs(), func(id string) bool { return !yield(id, nil) })
+			}
+		}}
+	}
+}
+
 var _ = Describe("Instances whose settings differ", func() {
+	It("have one that cannot renew its membership defer a write that a new Filter must learn of", VirtualOnly, func() {
+		f := startWarm(testenv.Cluster)
+		control := f.Redis.Memory.MasterOf(f.own("control"))
+		for range 3000 {
+			f.a.Link.Hold(testenv.To(f.Redis.Memory.Addrs()[control]), testenv.Script("log"))
+		}
+		time.Sleep(4 * time.Second)
+		Eventually(f.Start(filteredBy(f.World)).Stats, 20*time.Second).Should(HaveField("FilterReady", true))
+		ids := IDsLike("new", 20)
+		id := ids[slices.IndexFunc(ids, func(id string) bool { return f.masterOf(id) != control })]
+		f.DB.Set(id, 1)
+		Expect(f.a.Delete(ctx, id)).To(MatchError(tier.ErrDeferred))
+		crash(f.a)
+	})
+
 	OnEachTopology(func(w *World) {
 		var plain *Instance
 		BeforeEach(func() {
@@ -155,7 +205,7 @@ var _ = Describe("Instances whose settings differ", func() {
 			strong.HoldsInL1("ann", 100)
 		})
 
-		It("have one whose membership has lapsed learn of the others' before its write returns", VirtualOnly, func() {
+		DescribeTable("have one whose membership has lapsed learn of the others' before it returns from", VirtualOnly, func(write func(*Instance) error) {
 			paused := w.StartWithTimeout(time.Minute)
 			beat := paused.Link.Hold(testenv.Script("beat"))
 			Eventually(beat.Caught()).Should(BeClosed())
@@ -164,9 +214,12 @@ var _ = Describe("Instances whose settings differ", func() {
 			strong.Link.Delay(testenv.Subscriptions, 100*time.Millisecond)
 			time.AfterFunc(10*time.Millisecond, beat.Release)
 			w.DB.Set("ann", 50)
-			Expect(paused.Delete(ctx, "ann")).To(Succeed())
+			Expect(write(paused)).To(Succeed())
 			Expect(strong.Get(ctx, "ann")).To(Equal(50))
-		})
+		},
+			Entry("Delete", func(i *Instance) error { return i.Delete(ctx, "ann") }),
+			Entry("Clear", func(i *Instance) error { return i.Clear(ctx) }),
+		)
 
 		It("all leave the longest ReplicaLag", VirtualOnly, func() {
 			lagging := w.Start(func(c *WalletConfig) { c.ReplicaLag = time.Minute })
@@ -179,13 +232,7 @@ var _ = Describe("Instances whose settings differ", func() {
 		})
 
 		It("all tell a Filter of new rows, and none trusts one that they have ceased to tell", VirtualOnly, func() {
-			filtered := func(c *WalletConfig) {
-				c.Filter = &tier.Filter[string]{Capacity: 100, Keys: func(context.Context) iter.Seq2[string, error] {
-					return func(yield func(string, error) bool) {
-						_ = slices.ContainsFunc(w.DB.PlayerIDs(), func(id string) bool { return !yield(id, nil) })
-					}
-				}}
-			}
+			filtered := filteredBy(w)
 			signUp := func(id string) {
 				w.DB.Set(id, 1)
 				Expect(plain.Delete(ctx, id)).To(Succeed())

@@ -43,9 +43,9 @@ func (c Checked) apply(t *Tail, now clock.Time, do *Effects) {
 		t.auditing = t.auditing || c.Verdicts[i] == l2.Lost || (c.Verdicts[i] == l2.Forgotten && !vouchedFor)
 	}
 	if t.auditing {
-		t.giveUp(c, do)
+		t.giveUp(c, now, do)
 	} else {
-		t.vouch(c, do)
+		t.vouch(c, now, do)
 	}
 	if c.Torn {
 		t.chain, t.restart = nil, 0
@@ -64,18 +64,21 @@ func (c Checked) apply(t *Tail, now clock.Time, do *Effects) {
 }
 
 // vouch lets the last of the marks that one server has stand for the others.
-func (t *Tail) vouch(c Checked, do *Effects) {
+func (t *Tail) vouch(c Checked, now clock.Time, do *Effects) {
 	known := slices.DeleteFunc(slices.Clone(c.Marks), func(m mark) bool { return !t.knows(m) })
 	if len(known) > 0 {
 		last := slices.MaxFunc(known, byNumber)
 		t.tips = slices.DeleteFunc(t.tips, func(tip mark) bool { return tip != last && slices.Contains(known, tip) })
 		t.join(do)
 	}
+	if t.server != "" && t.server != c.Server {
+		t.mixedUntil = now.Add(lateMessage)
+	}
 	t.server, t.claim = c.Server, c.Claim
 }
 
 // giveUp takes out what the log does not have.
-func (t *Tail) giveUp(c Checked, do *Effects) {
+func (t *Tail) giveUp(c Checked, now clock.Time, do *Effects) {
 	var loose []entry
 	cut, chainLost := len(t.chain), false
 	for i, m := range c.Marks {
@@ -96,16 +99,14 @@ func (t *Tail) giveUp(c Checked, do *Effects) {
 	switch {
 	case chainLost:
 		do.Lost = slices.Clone(t.chain[cut:])
-	// The log cannot tell. It has only been trimmed or evicted, if this is the same server.
-	case cut < len(t.chain) && (c.Server == "" || c.Server != t.server):
-		do.Lost = slices.Clone(t.chain[1:])
-	}
-	if cut == 0 && len(t.chain) > 0 {
-		from := c.Head.Number
-		if chainLost { // the log parted from it before its first entry, and may have grown since
-			from = min(from, t.chain[0].Number)
+		if cut == 0 { // the log parted from the chain before its first entry, and may have grown since
+			t.restart = max(min(c.Head.Number, t.chain[0].Number)-lookBack, 1)
 		}
-		t.restart = max(from-lookBack, 1)
+	case cut == len(t.chain):
+	case c.Server != "" && c.Server == t.server && now >= t.mixedUntil:
+		t.restart = 0 // the log has only been trimmed or evicted, so its end stands for the chain
+	default: // the log cannot tell
+		do.Lost, t.restart = slices.Clone(t.chain[1:]), max(c.Head.Number-lookBack, 1)
 	}
 	t.chain = t.chain[:cut]
 	slices.SortFunc(loose, func(a, b entry) int { return byNumber(a.Mark, b.Mark) })
