@@ -81,13 +81,14 @@ func (t *Tail) vouch(c Checked, now clock.Time, do *Effects) {
 func (t *Tail) giveUp(c Checked, now clock.Time, do *Effects) {
 	var loose []entry
 	cut, chainLost := len(t.chain), false
+	oneServer := c.Server != "" && c.Server == t.server && now >= t.mixedUntil // has given every entry
 	for i, m := range c.Marks {
 		body, isLoose := t.loose[m]
 		at, chained := t.find(m)
 		switch verdict := c.Verdicts[i]; {
 		case verdict == l2.Held:
 		case isLoose:
-			if delete(t.loose, m); verdict == l2.Lost || body != "" {
+			if delete(t.loose, m); verdict == l2.Lost || body != "" || !oneServer {
 				loose = append(loose, entry{Mark: m, Body: body})
 			}
 		case chained && verdict == l2.Lost:
@@ -103,10 +104,13 @@ func (t *Tail) giveUp(c Checked, now clock.Time, do *Effects) {
 			t.restart = max(min(c.Head.Number, t.chain[0].Number)-lookBack, 1)
 		}
 	case cut == len(t.chain):
-	case c.Server != "" && c.Server == t.server && now >= t.mixedUntil:
-		t.restart = 0 // the log has only been trimmed or evicted, so its end stands for the chain
+	case oneServer:
+		t.restart, t.forgotUntil = 0, now.Add(lateMessage) // the log has only been trimmed or evicted, so its end stands for the chain
 	default: // the log cannot tell
-		do.Lost, t.restart = slices.Clone(t.chain[1:]), max(c.Head.Number-lookBack, 1)
+		do.Lost, t.restart = slices.Clone(t.chain), max(c.Head.Number-lookBack, 1)
+		if now >= t.forgotUntil { // what its first mark stands for is too old for a replica to lack
+			do.Lost = do.Lost[1:]
+		}
 	}
 	t.chain = t.chain[:cut]
 	slices.SortFunc(loose, func(a, b entry) int { return byNumber(a.Mark, b.Mark) })
@@ -128,13 +132,26 @@ func (t *Tail) read(c Checked, do *Effects) {
 			t.restart = max(c.Head.Number-lookBack, 1)
 			return
 		}
-		t.extend(entry{Mark: first, Body: t.loose[first]}, do)
+		t.extend(entry{Mark: t.earliestBefore(first)}, do)
+		t.join(do)
 		t.expected, t.expectedBy, do.Gap = c.Head.Number, 0, true
 	}
 	if c.Page.After == t.Cursor() || t.knows(c.Page.After) {
 		t.learn(c.Page, do)
 	}
 	t.join(do)
+}
+
+// earliestBefore follows the loose entries back from a mark, so that a chain which begins there has them all.
+func (t *Tail) earliestBefore(m mark) mark {
+	before := map[mark]mark{}
+	for earlier, later := range t.after {
+		before[later] = earlier
+	}
+	for t.loose[m] != "" && before[m] != (mark{}) {
+		m = before[m]
+	}
+	return m
 }
 
 func byNumber(a, b mark) int {

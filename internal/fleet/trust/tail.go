@@ -42,12 +42,13 @@ type Tail struct {
 	seenTo      map[mark]bool
 	seenToUntil clock.Time
 
-	server     string     // as of the last check that found nothing amiss
-	claim      int64      // likewise
-	mixedUntil clock.Time // until then, the server before that one may still be heard
-	futile     int        // checks in a row that have left no chain
-	auditing   bool       // the last check did find something, so the next asks about more
-	restart    int64      // while there is no chain: the number from which to read a new one; 0 for the log's end
+	server      string     // as of the last check that found nothing amiss
+	claim       int64      // likewise
+	mixedUntil  clock.Time // until then, the server before that one may still be heard
+	forgotUntil clock.Time // until then, a replica may lack entries that the chain has dropped
+	futile      int        // checks in a row that have left no chain
+	auditing    bool       // the last check did find something, so the next asks about more
+	restart     int64      // while there is no chain: the number from which to read a new one; 0 for the log's end
 
 	expected   int64 // the cursor should reach this number...
 	expectedBy clock.Time
