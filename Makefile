@@ -15,7 +15,7 @@ test:
 quick:
 	go test -short . ./specs/... ./tier ./l1 ./codec/... ./internal/... ./testkit/sim
 
-# Random fleets in virtual time, for SIM. SEED=n repeats one.
+# Random fleets in virtual time, for SIM. SEED=n repeats one, and QUIET=1 plays only long runs with few actions.
 sim:
 	SIM=$(SIM) SEED=$(SEED) go test -count=1 -timeout 0 -v ./testkit/sim
 

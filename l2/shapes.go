@@ -49,6 +49,7 @@ func appendRecords(records []Record, raw string, pairsLeft int) []Record {
 // beside returns a record that holds r and other, and lasts as long as either.
 func (r *Record) beside(other *Record) Record {
 	pair := r.pairedWith(other.encode())
+	pair.LoadedAt = min(r.LoadedAt, other.LoadedAt) // a late write spares it only if it would spare both
 	if pair.ExpiresAt = max(r.ExpiresAt, other.ExpiresAt); r.ExpiresAt == 0 || other.ExpiresAt == 0 {
 		pair.ExpiresAt = 0
 	}

@@ -94,11 +94,11 @@ func (c *checker) costs(f *fault, earlier, next load) bool {
 	if f.began.before(next.began) && earlier.began.at < c.settledAfter(f.ended.at) && c.mayHaveDeserted(f) {
 		return true // its caches are refreshed once
 	}
+	if c.looksLikeLoss(f) {
+		return f.touches(earlier.began.at-settleTime, next.began.at)
+	}
 	switch f.harm {
 	case losesKey:
-		if c.plan.infoRefused && isLog(f.key) { // only INFO tells a lost log from a server that went back in time
-			return f.touches(earlier.began.at-settleTime, next.began.at)
-		}
 		return between && f.key == entryKey(next.row)
 	case endsInstance:
 		return near(earlier, 0)

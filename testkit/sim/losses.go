@@ -31,6 +31,14 @@ func (c *checker) lastLoss(w write, r read) (last *fault) {
 	return last
 }
 
+// looksLikeLoss reports whether a fault may have a log begun again where only INFO could tell that from a server
+// that went back in time: it is lost, or its slot moves again while the former log is being retired.
+func (c *checker) looksLikeLoss(f *fault) bool {
+	return c.plan.infoRefused && isLog(f.key) && (f.harm == losesKey || slices.ContainsFunc(c.faults, func(other *fault) bool {
+		return other != f && isLog(other.key) && other.touches(f.began.at-2*settleTime, f.began.at)
+	}))
+}
+
 // remembered reports whether an instance that made or heard the write outlived its loss.
 func (c *checker) remembered(w write, loss *fault) bool {
 	return slices.ContainsFunc(c.instances, func(i *instance) bool {
@@ -79,7 +87,10 @@ func (c *checker) mayHaveDeserted(f *fault) bool {
 	if f.victim == nil || (f.harm != endsInstance && f.harm != interrupts) {
 		return false
 	}
-	return slices.ContainsFunc(c.faults, func(other *fault) bool {
+	witnessed := slices.ContainsFunc(c.instances, func(i *instance) bool {
+		return i != f.victim && i.life.began.at+time.Second < f.began.at && i.life.ended.at > f.ended.at+lockTerm+time.Second
+	})
+	return !witnessed || slices.ContainsFunc(c.faults, func(other *fault) bool {
 		return other != f && (other.harm == interrupts || other.harm == losesWrites) && other.touches(f.began.at-settleTime, f.ended.at+lockTerm)
 	}) || slices.ContainsFunc(slices.Concat(c.writes, c.sessionWrites), func(w write) bool {
 		return w.by == f.victim && errors.Is(w.err, tier.ErrDeferred) && w.touches(f.began.at-time.Second, f.ended.at)

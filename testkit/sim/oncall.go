@@ -53,14 +53,15 @@ func (i *instance) bypass(d dice, row int) {
 		return
 	}
 	defer i.bypassing.Store(false)
-	err := errBusy
+	err, began := errBusy, time.Now()
 	i.writing("Bypass", row, func(w *write) error {
 		i.db.commit(w, d.chance(0.8))
 		err = i.cache.Bypass(context.Background(), bypassLength)
 		return err
 	})
 	ends := time.After(bypassLength)
-	if time.Sleep(2 * bypassDelay); err == nil {
+	prompt := time.Since(began) < bypassDelay // a strong one may spend its length waiting for acknowledgements
+	if time.Sleep(2 * bypassDelay); err == nil && prompt {
 		i.commitSilently("bypassed write", d, row)
 	}
 	if time.Sleep(bypassDelay); err == nil && d.chance(0.5) {

@@ -2,6 +2,7 @@ package sim
 
 import (
 	"fmt"
+	"math/rand/v2"
 	"slices"
 	"time"
 
@@ -67,6 +68,15 @@ func newPlan(seed uint64) plan {
 	}
 	p.verifying = p.timeless && !p.noLoader && d.chance(0.5)
 	return p
+}
+
+// QuietSeed draws a seed whose run is long and does little.
+func QuietSeed() uint64 {
+	for {
+		if seed := rand.Uint64(); newPlan(seed).quiet {
+			return seed
+		}
+	}
 }
 
 // stamp is the LoadedAt of a value made at a moment.

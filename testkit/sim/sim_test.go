@@ -31,7 +31,7 @@ func TestSimulation(t *testing.T) {
 }
 
 // seeds yields SEED as often as it takes to meet its interleaving again, random seeds for the
-// duration in SIM, or else the directed ones.
+// duration in SIM (with QUIET, only those of long runs with few actions), or else the directed ones.
 func seeds(yield func(uint64) bool) {
 	next, runs, until := rand.Uint64, 0, time.Now()
 	if text := os.Getenv("SEED"); text != "" {
@@ -41,7 +41,9 @@ func seeds(yield func(uint64) bool) {
 	} else if text := os.Getenv("SIM"); text != "" {
 		d, err := time.ParseDuration(text)
 		Expect(err).NotTo(HaveOccurred(), "SIM must be a duration, such as 10m")
-		until = until.Add(d)
+		if until = until.Add(d); os.Getenv("QUIET") != "" {
+			next = sim.QuietSeed
+		}
 	} else {
 		runs = sim.DirectedSeeds()
 		next = func() uint64 { return uint64(runs) }

@@ -65,30 +65,40 @@ func (c Checked) apply(t *Tail, now clock.Time, do *Effects) {
 
 // vouch lets the last of the marks that one server has stand for the others.
 func (t *Tail) vouch(c Checked, now clock.Time, do *Effects) {
-	known := slices.DeleteFunc(slices.Clone(c.Marks), func(m mark) bool { return !t.knows(m) })
-	if len(known) > 0 {
-		last := slices.MaxFunc(known, byNumber)
-		t.tips = slices.DeleteFunc(t.tips, func(tip mark) bool { return tip != last && slices.Contains(known, tip) })
+	var held []mark
+	for i, m := range c.Marks {
+		if c.Verdicts[i] == l2.Held && t.knows(m) {
+			held = append(held, m)
+		}
+	}
+	t.claim = c.Claim
+	if len(held) > 0 {
+		last := slices.MaxFunc(held, byNumber)
+		t.tips = slices.DeleteFunc(t.tips, func(tip mark) bool { return tip != last && slices.Contains(held, tip) })
 		t.join(do)
+	}
+	if held = slices.DeleteFunc(held, func(m mark) bool { _, chained := t.find(m); return !chained }); len(held) > 0 {
+		t.vouched = slices.MaxFunc(held, byNumber).Number
+	} else if len(t.chain) > 0 { // nothing shows that this server has the chain
+		return
 	}
 	if t.server != "" && t.server != c.Server {
 		t.mixedUntil = now.Add(lateMessage)
 	}
-	t.server, t.claim = c.Server, c.Claim
+	t.server = c.Server
 }
 
 // giveUp takes out what the log does not have.
 func (t *Tail) giveUp(c Checked, now clock.Time, do *Effects) {
 	var loose []entry
 	cut, chainLost := len(t.chain), false
-	oneServer := c.Server != "" && c.Server == t.server && now >= t.mixedUntil // has given every entry
 	for i, m := range c.Marks {
 		body, isLoose := t.loose[m]
 		at, chained := t.find(m)
 		switch verdict := c.Verdicts[i]; {
 		case verdict == l2.Held:
 		case isLoose:
-			if delete(t.loose, m); verdict == l2.Lost || body != "" || !oneServer {
+			if delete(t.loose, m); verdict == l2.Lost || body != "" {
 				loose = append(loose, entry{Mark: m, Body: body})
 			}
 		case chained && verdict == l2.Lost:
@@ -104,18 +114,31 @@ func (t *Tail) giveUp(c Checked, now clock.Time, do *Effects) {
 			t.restart = max(min(c.Head.Number, t.chain[0].Number)-lookBack, 1)
 		}
 	case cut == len(t.chain):
-	case oneServer:
-		t.restart, t.forgotUntil = 0, now.Add(lateMessage) // the log has only been trimmed or evicted, so its end stands for the chain
+	case c.Server != "" && c.Server == t.server:
+		do.Lost, t.restart = t.setAside(now), 0
 	default: // the log cannot tell
-		do.Lost, t.restart = slices.Clone(t.chain), max(c.Head.Number-lookBack, 1)
-		if now >= t.forgotUntil { // what its first mark stands for is too old for a replica to lack
-			do.Lost = do.Lost[1:]
-		}
+		do.Lost, t.restart = slices.Concat(t.aside, t.chain[1:]), max(c.Head.Number-lookBack, 1)
+		t.aside = nil
 	}
 	t.chain = t.chain[:cut]
+	t.vouched = min(t.vouched, t.Cursor().Number)
 	slices.SortFunc(loose, func(a, b entry) int { return byNumber(a.Mark, b.Mark) })
 	do.Lost, do.Claimed = append(do.Lost, loose...), c.Claimed
 	t.tips = slices.SortedFunc(maps.Keys(t.loose), byNumber) // whichever vouched for them may be among the lost
+}
+
+// setAside is for a log that has only been trimmed or evicted, so that its end stands for the chain. It returns
+// the entries that may have come from the server before, and that this one was never asked about.
+func (t *Tail) setAside(now clock.Time) (unsure []entry) {
+	for _, e := range t.chain[1:] {
+		if now < t.mixedUntil && e.Number > t.vouched {
+			unsure = append(unsure, e)
+		} else {
+			t.aside = append(t.aside, e)
+		}
+	}
+	t.aside, t.asideUntil = t.aside[max(len(t.aside)-int(t.Span), 0):], now.Add(lateMessage)
+	return unsure
 }
 
 // read takes in a page of the stream, which begins a new chain if there is none.

@@ -42,13 +42,18 @@ type Tail struct {
 	seenTo      map[mark]bool
 	seenToUntil clock.Time
 
-	server      string     // as of the last check that found nothing amiss
-	claim       int64      // likewise
-	mixedUntil  clock.Time // until then, the server before that one may still be heard
-	forgotUntil clock.Time // until then, a replica may lack entries that the chain has dropped
-	futile      int        // checks in a row that have left no chain
-	auditing    bool       // the last check did find something, so the next asks about more
-	restart     int64      // while there is no chain: the number from which to read a new one; 0 for the log's end
+	// aside is entries from before a gap, for as long as a replica may lack them.
+	aside      []entry
+	asideUntil clock.Time
+
+	server     string     // as of the last check that found nothing amiss
+	claim      int64      // likewise
+	vouched    int64      // the highest number that it found
+	mixedUntil clock.Time // until then, the server before that one may still be heard
+
+	futile   int   // checks in a row that have left no chain
+	auditing bool  // the last check did find something, so the next asks about more
+	restart  int64 // while there is no chain: the number from which to read a new one; 0 for the log's end
 
 	expected   int64 // the cursor should reach this number...
 	expectedBy clock.Time
@@ -56,6 +61,9 @@ type Tail struct {
 
 // Step takes in an event.
 func (t *Tail) Step(event Event, now clock.Time) (do Effects) {
+	if now > t.asideUntil {
+		t.aside = nil
+	}
 	event.apply(t, now, &do)
 	if now > t.seenToUntil || int64(len(t.seenTo)) > 2*t.Span+mostTips {
 		t.seenTo = nil
