@@ -133,10 +133,10 @@ func BenchmarkUpdateMany(b *testing.B) {
 }
 
 // BenchmarkTrades has 16 callers on 2 instances trade between two of 100 wallets, and one of 10 guilds.
-// A commit takes 1 ms. It compares Client.Update with three nested Updates in sorted order, and with a
-// commit followed by Deletes, which neither locks nor survives a crash.
+// A commit takes 1 ms. It compares a write that touches its keys with one that locks them, and with a
+// commit followed by Deletes, which does not survive a crash.
 func BenchmarkTrades(b *testing.B) {
-	const callers, trades, players, guilds = 16, 800, 100, 10
+	const callers, trades, players, guilds = 16, 2000, 100, 10
 	type market struct {
 		client          *tier.Client
 		wallets, guilds *cache
@@ -146,15 +146,15 @@ func BenchmarkTrades(b *testing.B) {
 		return nil
 	}
 	ways := map[string]func(m market, from, to, guild string) error{
-		"together/s": func(m market, from, to, guild string) error {
+		"locked/s": func(m market, from, to, guild string) error {
 			return m.client.Update(bg, commit, m.wallets.Keys(from, to), m.guilds.Keys(guild))
 		},
-		"nested/s": func(m market, from, to, guild string) error {
-			return m.guilds.Update(bg, guild, func(ctx context.Context) error {
-				return m.wallets.Update(ctx, min(from, to), func(ctx context.Context) error { return m.wallets.Update(ctx, max(from, to), commit) })
+		"touched/s": func(m market, from, to, guild string) error {
+			return m.client.Update(bg, func(ctx context.Context) error {
+				return errors.Join(m.wallets.Delete(ctx, from, to), m.guilds.Delete(ctx, guild), commit(ctx))
 			})
 		},
-		"unlocked/s": func(m market, from, to, guild string) error {
+		"deletes/s": func(m market, from, to, guild string) error {
 			return errors.Join(commit(bg), m.wallets.Delete(bg, from, to), m.guilds.Delete(bg, guild))
 		},
 	}
@@ -173,6 +173,7 @@ func BenchmarkTrades(b *testing.B) {
 				return trade(markets[i%len(markets)], key(from), key(to), key(from%guilds))
 			})).Seconds()
 		}
+		figures["touched/locked"] = figures["touched/s"] / figures["locked/s"]
 		return figures
 	})
 }

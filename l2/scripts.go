@@ -21,6 +21,7 @@ var (
 	invalidateScript = assemble("invalidate_plain", "common", "layout", "invalidate")
 	putScript        = assemble("common", "layout", "entry", "put")
 	lockScript       = assemble("common", "layout", "entry", "lock")
+	markScript       = assemble("common", "layout", "entry", "mark")
 	sizeScript       = assemble("common", "layout", "size")
 	registerScript   = assemble("common", "register")
 	deletedScript    = assemble("common", "retired", "deleted")

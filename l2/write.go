@@ -14,6 +14,7 @@ type Change struct {
 	Lag         time.Duration // loads that begin within it expire at its end
 	Lock        Lease         // to take or release: one that LockEach granted, or just a Token
 	Spare       Spare
+	Mark        KeyMark // to lift or move on
 }
 
 // Result is what became of one Change.
@@ -22,6 +23,8 @@ type Result struct {
 	Lock     Lease         // LockEach: granted, unless Busy
 	Busy     time.Duration // LockEach: for how long another may keep the key
 	Held     bool          // InvalidateEach, ReleaseEach: the lock or lease had been held throughout
+	Holder   int64         // LockEach: tells that one from the next
+	Mark     KeyMark       // InvalidateEach, PushMarks: the one that Change.Lag has left
 	SparedAt clock.Time    // InvalidateEach: when Change.Spare had the record left, or 0
 }
 
@@ -38,7 +41,11 @@ func (s *Store) writing(sc *script, change Change, args ...any) *call {
 }
 
 func (s *Store) invalidation(change Change) *call {
-	return s.writing(invalidateScript, change, "", 0, change.Lock.since)
+	args := []any{"", 0, change.Lock.since}
+	if change.Mark != (KeyMark{}) {
+		args = append(args, int64(change.Mark.Until), int64(change.Mark.Before))
+	}
+	return s.writing(invalidateScript, change, args...)
 }
 
 // InvalidateEach removes each key's record and lease, and releases the change's lock. It leaves other
@@ -56,7 +63,7 @@ func (s *Store) InvalidateEach(ctx context.Context, changes []Change) []Result {
 	results := make([]Result, len(changes))
 	for i, c := range calls {
 		if results[i].Err = c.trip.wait(ctx); results[i].Err == nil {
-			results[i] = Result{Err: c.Err(), Held: c.reply().int(0) == 1, SparedAt: s.reported(c.reply().int(1))}
+			results[i] = Result{Err: c.Err(), Held: c.reply().int(0) == 1, SparedAt: s.reported(c.reply().int(1)), Mark: c.reply().keyMark(3)}
 		}
 	}
 	return results
@@ -65,7 +72,7 @@ func (s *Store) InvalidateEach(ctx context.Context, changes []Change) []Result {
 func (s *Store) enqueueInvalidations(changes []Change, calls []*call) {
 	var apart []*call
 	for i, c := range changes {
-		if s.Clustered() || c.Lock.Token != "" || c.Spare != (Spare{}) {
+		if s.Clustered() || c.Lock.Token != "" || c.Spare != (Spare{}) || c.Mark != (KeyMark{}) {
 			calls[i] = s.invalidation(c)
 			apart = append(apart, calls[i])
 		}
@@ -106,7 +113,7 @@ func (s *Store) LockEach(ctx context.Context, changes []Change, waitingSince Tim
 	_ = s.do(ctx, calls...) // each has its own failure
 	for i, c := range calls {
 		if change := changes[i]; c.failure == nil {
-			results[i] = Result{Lock: Lease{Key: c.key, Token: change.Lock.Token, since: c.reply().int(0), lag: change.Lag}, Busy: micros(c.reply().int(1))}
+			results[i] = Result{Lock: Lease{Key: c.key, Token: change.Lock.Token, since: c.reply().int(0), lag: change.Lag}, Busy: micros(c.reply().int(1)), Holder: c.reply().int(2)}
 		}
 		results[i].Err = c.failure
 	}

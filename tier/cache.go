@@ -33,8 +33,8 @@ type carrier = traits.Carrier
 // Name returns Config.Name.
 func (c *Cache[K, V]) Name() string { return c.core.name }
 
-// Close makes further calls return ErrClosed, and lets loads and writes finish. If ctx ends first it
-// cancels them and returns ctx's error. Deferred invalidations stay with the Client.
+// Close waits for the Updates that have locked or touched its keys. It then makes further calls return ErrClosed, and lets loads
+// finish. If ctx ends first it cancels them and returns ctx's error. Deferred invalidations stay with the Client.
 func (c *Cache[K, V]) Close(ctx context.Context) error { return c.core.close(ctx) }
 
 // spell returns the cache's spelling of a key. Each call that takes a key begins with it.

@@ -75,7 +75,7 @@ type Client struct {
 	clock       *clock.Coarse
 	derived     derive.Graph
 	tasks       *tasks.Group
-	writes      *tasks.Group // closed last, since a write that Close waits for may delete tags
+	writes      *tasks.Group // the running Updates
 
 	mu     sync.Mutex
 	caches map[string]*core // nil once closed
@@ -120,17 +120,20 @@ func (c *Client) remove(cache *core) {
 
 // DeleteTags invalidates every entry that carries any of the tags, in every cache and on every
 // instance, at a cost that does not depend on their number. It returns ErrDeferred if Redis is away.
+// Inside an Update's write it touches the tags.
 func (c *Client) DeleteTags(ctx context.Context, tags ...string) error {
 	tags = fleet.OwnTags(tags)
-	return c.writes.Do(func() error {
-		return scope.Invalidate(ctx, func(ctx context.Context) error { return c.node.DeleteTags(ctx, tags...) })
+	touch := func(w *scope.Write) error { return w.DeleteTags(ctx, c.node, tags) }
+	return c.tasks.Do(func() error {
+		return touchOr(ctx, touch, func() error { return c.node.DeleteTags(ctx, tags...) }, c.writes)
 	})
 }
 
-// Close closes every cache, letting loads and writes finish until ctx ends. It then tries to deliver
-// the deferred invalidations until ctx's deadline, or for 3 s if it has none, and returns ErrDeferred
-// if it cannot. The Redis client stays open.
+// Close refuses new Updates, lets the running ones finish with all their calls, and then closes every cache,
+// letting loads finish; all until ctx ends. It then tries to deliver the deferred invalidations until ctx's
+// deadline, or for 3 s if it has none, and returns ErrDeferred if it cannot. The Redis client stays open.
 func (c *Client) Close(ctx context.Context) error {
+	unfinished := c.writes.Drain(ctx)
 	return c.tasks.Close(ctx, func(drain func() error) error {
 		c.mu.Lock()
 		caches := slices.Collect(maps.Values(c.caches))
@@ -143,7 +146,7 @@ func (c *Client) Close(ctx context.Context) error {
 			closing.Go(func() { errs[i] = cache.close(ctx) })
 		}
 		closing.Wait()
-		errs = append(errs, drain(), c.writes.Close(ctx, func(drain func() error) error { return drain() }))
+		errs = append(errs, drain(), unfinished)
 		return errors.Join(cmp.Or(errs...), c.node.Close(ctx))
 	})
 }

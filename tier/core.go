@@ -33,6 +33,7 @@ type core struct {
 	verifier *verify.Verifier // nil without VerifyRate
 	source   func() *derive.Source
 	tasks    *tasks.Group
+	writes   *tasks.Group // the Updates that have locked or touched its keys
 	answers  answerCounts
 }
 
@@ -70,6 +71,7 @@ func (c *core) open(p parts) error {
 func (c *core) assemble(p parts) {
 	node := c.client.node
 	c.fleet, c.tasks, c.source = c.joinFleet(p), tasks.NewGroup(), sync.OnceValue(c.becomeSource)
+	c.writes, c.fleet.LockPatience = tasks.NewGroup(), c.loadTimeout+fetch.TakeoverTime
 	c.membership.Store(c.fleet.Membership)
 	c.table = &copies.Table{Lifetimes: c.Lifetimes, Store: p.store, Judge: c.fleet.Judge, Equal: p.values.Equal, Membership: &c.membership}
 	c.table.Open()
@@ -101,7 +103,8 @@ func (c *core) joinFleet(p parts) *fleet.Cache {
 }
 
 func (c *core) close(ctx context.Context) error {
-	return c.tasks.Close(ctx, func(drain func() error) error {
+	unfinished := c.writes.Drain(ctx) // first, since they may call anything
+	return cmp.Or(unfinished, c.tasks.Close(ctx, func(drain func() error) error {
 		c.keeper.Close()
 		c.table.Close()
 		c.source().Close()
@@ -109,7 +112,7 @@ func (c *core) close(ctx context.Context) error {
 		c.client.remove(c)
 		c.fleet.Detach(ctx)
 		return err
-	})
+	}))
 }
 
 // quick reports whether a copy can be served with nothing else to check or do.

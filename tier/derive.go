@@ -36,7 +36,7 @@ func (c *core) refuseIfDerived(call string) error {
 // becomeSource lets derived values follow the cache.
 func (c *core) becomeSource() *derive.Source {
 	source := &derive.Source{
-		Graph: &c.client.derived, Name: c.name, Table: c.table,
+		Graph: &c.client.derived, Cache: c.fleet, Table: c.table,
 		Read: c.readAll, Renew: c.keeper.RenewAndWait, RenewAt: c.keeper.RenewAt,
 	}
 	c.table.Follow(source)

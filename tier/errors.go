@@ -21,7 +21,7 @@ var (
 
 	// ErrDeferred means that an invalidation holds on this instance but is not confirmed elsewhere,
 	// because Redis is away or the context ended. It is sent again until Redis has it, and is lost
-	// only if the process ends first. Do not repeat the database write.
+	// only if the process ends first. Do not repeat the database write. Update returns it only for a Strong cache.
 	ErrDeferred = fleet.ErrDeferred
 
 	// ErrUnavailable means that an operation needs Redis, and did nothing. Only a Set whose reply was
@@ -31,7 +31,5 @@ var (
 	// ErrClosed means that the Cache or its Client has been closed.
 	ErrClosed = tasks.ErrClosed
 )
-
-var errInsideUpdate = errors.New("tier: the key is locked by the Update that this call is inside; Update invalidates it when write returns")
 
 var errNoOwnLoader = errors.New("tier: GetOrLoad was given no loader: pass one, or call Get")

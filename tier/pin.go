@@ -57,7 +57,7 @@ func (c *core) pin(ctx context.Context, key copies.Key) (*pin, error) {
 	if err != nil {
 		return nil, err
 	}
-	a := c.fetcher.ReadOne(ctx, key)
+	a := c.fetcher.ReadToKeep(ctx, key)
 	c.count(a)
 	if err := errorOf(a); err != nil {
 		unpin()

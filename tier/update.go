@@ -18,17 +18,12 @@ import (
 // maxUpdateKeys is how many keys one Update may lock.
 const maxUpdateKeys = 1000
 
-// Update runs write, your change to the database, under the key's lock across all instances, and
-// invalidates the key whatever write does. Meanwhile other readers and writers of the key wait.
-// Given write's context, a Get of a locked key loads uncached and a write to this one fails at once.
+// Update is Client.Update with this key locked, for writers that must take turns. Meanwhile other readers
+// and writers of the key wait, on every instance. The key is invalidated whatever write does.
 //
-// write runs at most once. ErrDeferred means that it succeeded; ErrUnavailable and ErrClosed, that it
-// never ran. Its own error is returned unchanged, except that it matches none of those three. While
-// Redis is away, a Strong cache returns ErrUnavailable and others run write, excluding only this
-// instance's callers.
-//
-// write's context is cancelled if the lock is lost, or if Close gives up waiting. The commit of a write
-// that fails may still land, so what is loaded in the next 5 s expires then.
+// A writer waits for one holder at most LoadTimeout + 3 s. While Redis is away, a Strong cache returns
+// ErrUnavailable and others run write, excluding only this instance's callers. write's context is cancelled
+// if the lock is lost.
 //
 // The lock orders the cache, not the database: Redis can lose it, so keep your transactions.
 func (c *Cache[K, V]) Update(ctx context.Context, key K, write func(context.Context) error) error {
@@ -39,7 +34,7 @@ func (c *Cache[K, V]) Update(ctx context.Context, key K, write func(context.Cont
 type KeySet struct {
 	client *Client
 	cache  *fleet.Cache
-	tasks  *tasks.Group
+	writes *tasks.Group
 	texts  []string
 	err    error
 }
@@ -50,17 +45,29 @@ func (c *Cache[K, V]) Keys(keys ...K) KeySet {
 }
 
 func (c *core) keySet(texts []string, refusal error) KeySet {
-	return KeySet{client: c.client, cache: c.fleet, tasks: c.tasks, texts: texts, err: cmp.Or(c.refuseIfDerived("Update"), refusal)}
+	return KeySet{client: c.client, cache: c.fleet, writes: c.writes, texts: texts, err: cmp.Or(c.refuseIfDerived("Update"), refusal)}
 }
 
-// Update is Cache.Update for up to 1,000 keys of any of the Client's caches, such as both sides of a trade:
+// Update runs write, which makes a transaction and commits it, and has the caches follow the commit:
 //
-//	client.Update(ctx, trade, wallets.Keys(buyer, seller), guilds.Keys(guild))
+//	err := client.Update(ctx, func(ctx context.Context) error {
+//		return pgx.BeginFunc(ctx, pool, func(tx pgx.Tx) error { return trade(ctx, tx) })
+//	})
 //
-// It holds them all before write runs, in as many round trips as for one, and their order does not
-// matter. No read made with write's context waits for a lock. A Delete, DeleteTags or Clear made with
-// it is made again when write returns, since it came before the commit. An Update inside another's
-// write can deadlock with one that nests the other way round, so name all the keys in one.
+// Given write's context, Delete, Set, DeleteTags and Clear touch their keys: these are invalidated at once, and
+// again when write returns. If the process dies in between, an old value lasts 5 s at most. Set stores nothing,
+// and a touch does not fail while Redis is away, except on a Strong cache. A NoLoader cache acts as it does outside.
+//
+// A read with that context of a touched key, or of one that is not cached, calls the loader with the caller's
+// context, where it may find the transaction. Such loads take turns, and nothing of them is cached. An Update
+// with that context joins this one.
+//
+// write runs at most once, and the result is its error or nil. Only if a Strong cache's invalidation is not
+// confirmed is it ErrDeferred, which means that write succeeded. ErrUnavailable and ErrClosed mean that it never
+// ran, so write's own error is made to match none of those three. The commit of a write that fails may still
+// land, so what is loaded in the next 5 s expires then. Close waits for write, and cancels its context if it gives up.
+//
+// Most writes give no keys. Up to 1,000, in any order, are locked before write runs, as by Cache.Update.
 func (c *Client) Update(ctx context.Context, write func(context.Context) error, keys ...KeySet) (err error) {
 	if write == nil {
 		return errors.New("tier: Update was given no write function: to only invalidate, call Delete")
@@ -69,37 +76,31 @@ func (c *Client) Update(ctx context.Context, write func(context.Context) error, 
 	if err != nil {
 		return err
 	}
-	writing, cancel := context.WithCancelCause(context.WithoutCancel(ctx))
+	running, ending := scope.WriteOf(ctx), fleet.Ending{}
+	if ending.Outermost = running == nil || !running.Join(); ending.Outermost {
+		running = scope.NewWrite()
+	}
+	writing, cancel := context.WithCancelCause(running.Stopped())
 	defer context.AfterFunc(ctx, func() { cancel(ctx.Err()) })()
-	for owner, name := range owners {
-		if !owner.Enter() {
-			return fmt.Errorf("%w: %s", ErrClosed, name)
-		}
-		defer owner.Leave()
-		defer context.AfterFunc(owner.Life, func() { cancel(ErrClosed) })()
-	}
-
-	lock, err := c.node.Lock(withDeadlineOf{writing, ctx}, slices.Collect(maps.Keys(wanted)), cancel)
-	if err != nil {
-		return neverRan(ctx, owners, err)
-	}
-	inside, insideCtx := scope.Write(ctx, writing, wanted)
-	committed := false
+	leave, err := owners.enter(!ending.Outermost, cancel)
+	defer leave()
 	defer func() { // also when write panics
-		inside.End()
-		// Repeats go first, or a freed key could be loaded from a source that still has its old value.
-		repeats := inside.Repeats()
-		if late := cmp.Or(repeat(ctx, repeats), lock.Unlock(ctx, committed)); committed {
+		if late := running.End(ctx, ending); err == nil {
 			err = tasks.Disown(late, context.Canceled, context.DeadlineExceeded)
-		} else if len(repeats) > 0 {
-			c.repeatAfterLateCommit(append(slices.Clip(repeats), lock.Delete))
 		}
 	}()
-	if owners.gaveUp() { // nothing could invalidate its commit
-		return ErrClosed
+	if err != nil {
+		return err
 	}
+	if err := running.Lock(withDeadlineOf{writing, ctx}, c.node, wanted, running.Stop); err != nil || owners.gaveUp() {
+		return neverRan(ctx, owners, err)
+	}
+
+	inside, insideCtx := scope.Update(ctx, writing, running)
+	defer inside.End()
+	ending.Failed = true
 	err = write(insideCtx)
-	committed = err == nil
+	ending.Failed = err != nil
 	return tasks.Disown(err, ErrDeferred, ErrUnavailable, ErrClosed)
 }
 
@@ -114,6 +115,25 @@ func (c withDeadlineOf) Deadline() (time.Time, bool) { return c.caller.Deadline(
 // owners are those whose Close waits for an Update, and their names.
 type owners map[*tasks.Group]string
 
+// enter has them wait until leave is called, or else call stop. Once they are closing, they take only an
+// Update that is inside a write, which they are likely to be waiting for.
+func (o owners) enter(insideWrite bool, stop context.CancelCauseFunc) (leave func(), err error) {
+	var undo []func() bool
+	leave = func() {
+		for _, step := range undo {
+			step()
+		}
+	}
+	for owner, name := range o {
+		if !owner.Enter() && (!insideWrite || !owner.EnterLate()) {
+			return leave, fmt.Errorf("%w: %s", ErrClosed, name)
+		}
+		undo = append(undo, context.AfterFunc(owner.Life, func() { stop(ErrClosed) }), func() bool { owner.Leave(); return true })
+	}
+	return leave, nil
+}
+
+// gaveUp reports whether nothing could invalidate a commit.
 func (o owners) gaveUp() bool {
 	for owner := range o {
 		if owner.Life.Err() != nil {
@@ -124,8 +144,8 @@ func (o owners) gaveUp() bool {
 }
 
 // lockable merges the sets, or says why they cannot be locked.
-func (c *Client) lockable(ctx context.Context, sets []KeySet) (map[fleet.Key]bool, owners, error) {
-	wanted, all, inside := map[fleet.Key]bool{}, owners{}, scope.Of(ctx)
+func (c *Client) lockable(ctx context.Context, sets []KeySet) ([]fleet.Key, owners, error) {
+	wanted, all := map[fleet.Key]bool{}, owners{c.writes: "the Client"}
 	for _, set := range sets {
 		switch {
 		case set.client == nil:
@@ -135,44 +155,14 @@ func (c *Client) lockable(ctx context.Context, sets []KeySet) (map[fleet.Key]boo
 		case set.err != nil:
 			return nil, nil, set.err
 		}
-		all[set.tasks] = "cache " + strconv.Quote(set.cache.Name)
+		all[set.writes] = "cache " + strconv.Quote(set.cache.Name)
 		for _, text := range set.texts {
-			key := fleet.Key{Cache: set.cache, Text: text}
-			if wanted[key] = true; len(wanted) > maxUpdateKeys {
-				return nil, nil, fmt.Errorf("tier: Update was given more than %d keys, the last of the cache %q: split the write, or use a tag", maxUpdateKeys, set.cache.Name)
-			}
-			if inside.Locks(key) {
-				return nil, nil, errInsideUpdate
+			if wanted[fleet.Key{Cache: set.cache, Text: text}] = true; len(wanted) > maxUpdateKeys {
+				return nil, nil, fmt.Errorf("tier: Update was given more than %d keys, the last of the cache %q: give it none, and Delete inside it", maxUpdateKeys, set.cache.Name)
 			}
 		}
 	}
-	if len(all) == 0 {
-		all[c.tasks] = "the Client"
-	}
-	return wanted, all, ctx.Err()
-}
-
-// repeat makes a write's own invalidations again.
-func repeat(ctx context.Context, invalidations []scope.Invalidation) (err error) {
-	for _, invalidate := range invalidations {
-		if failure := invalidate(ctx); errors.Is(failure, ErrDeferred) { // write was told of any other
-			err = cmp.Or(err, failure)
-		}
-	}
-	return err
-}
-
-// repeatAfterLateCommit is for a write that failed, whose commit may land later still. Close waits for it.
-func (c *Client) repeatAfterLateCommit(invalidations []scope.Invalidation) {
-	if !c.writes.Enter() {
-		return
-	}
-	go func() {
-		defer c.writes.Leave()
-		if tasks.Sleep(c.writes.Life, fleet.LateCommit) {
-			_ = repeat(c.writes.Life, invalidations) // what is deferred is sent later
-		}
-	}()
+	return slices.Collect(maps.Keys(wanted)), all, ctx.Err()
 }
 
 // neverRan names why an Update did not get its locks.

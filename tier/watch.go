@@ -30,7 +30,7 @@ func (c *Cache[K, V]) Watch(ctx context.Context, key K) iter.Seq2[V, error] {
 
 func (c *core) watch(ctx context.Context, key copies.Key, err error, yield func(*copies.Item, error) bool) {
 	read := func() copies.Answer {
-		a := c.fetcher.ReadOne(ctx, key)
+		a := c.fetcher.ReadToKeep(ctx, key)
 		c.count(a)
 		return a
 	}

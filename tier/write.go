@@ -1,14 +1,13 @@
 package tier
 
 import (
-	"cmp"
 	"context"
 	"errors"
-	"slices"
 
 	"github.com/tiercache/tiercache/internal/copies"
 	"github.com/tiercache/tiercache/internal/fleet"
 	"github.com/tiercache/tiercache/internal/scope"
+	"github.com/tiercache/tiercache/internal/tasks"
 )
 
 // Delete invalidates keys in both tiers and on every instance. Call it after the database has
@@ -16,22 +15,17 @@ import (
 //
 // If Redis is away or ctx ends, it still holds here and returns ErrDeferred. A key that cannot be
 // cached is an error, but the others are deleted.
+//
+// Inside a transaction, call it with the context of Client.Update's write, which repeats it after the commit.
 func (c *Cache[K, V]) Delete(ctx context.Context, keys ...K) error {
 	texts, refusal := c.keys.texts(keys)
 	return c.core.delete(ctx, texts, refusal)
 }
 
 func (c *core) delete(ctx context.Context, texts []string, refusal error) error {
-	if !c.tasks.Enter() {
-		return ErrClosed
-	}
-	defer c.tasks.Leave()
-	given := len(texts)
-	texts = slices.DeleteFunc(texts, func(text string) bool { return c.lockedByCaller(ctx, text) })
-	if len(texts) < given {
-		refusal = cmp.Or(refusal, errInsideUpdate)
-	}
-	return errors.Join(refusal, c.invalidate(ctx, func(ctx context.Context) error { return c.fleet.Delete(ctx, texts...) }))
+	return errors.Join(refusal, c.invalidate(ctx,
+		func(w *scope.Write) error { return w.Delete(ctx, c.fleet, texts) },
+		func() error { return c.fleet.Delete(ctx, texts...) }))
 }
 
 // Set puts a value in both tiers and invalidates the key on other instances. It does not write the
@@ -42,7 +36,7 @@ func (c *core) delete(ctx context.Context, texts []string, refusal error) error 
 //
 // With a loader, racing Sets land in either order, so the value is stale after L1TTL (or ReplicaLag, if
 // that is more) and is then loaded. A Set that is refused or deferred still deletes the old value. Under
-// Strong it only deletes.
+// Strong, and inside an Update's write, it only deletes.
 func (c *Cache[K, V]) Set(ctx context.Context, key K, value V) error {
 	own, err := c.keys.own(c.spell(key))
 	if err != nil {
@@ -55,40 +49,43 @@ func (c *Cache[K, V]) Set(ctx context.Context, key K, value V) error {
 }
 
 func (c *core) set(ctx context.Context, key copies.Key, value any) error {
-	if !c.tasks.Enter() {
-		return ErrClosed
-	}
-	defer c.tasks.Leave()
 	switch {
 	case c.derived:
 		return c.refuseIfDerived("Set")
-	case c.lockedByCaller(ctx, key.Text):
-		return errInsideUpdate
-	case c.strong:
-		return c.invalidate(ctx, func(ctx context.Context) error { return c.fleet.Delete(ctx, key.Text) })
-	case c.noLoader:
-		return c.fetcher.Put(ctx, key, value)
+	case c.noLoader && !c.strong:
+		return c.tasks.Do(func() error { return c.fetcher.Put(ctx, key, value) })
+	case c.strong, scope.WriteOf(ctx) != nil, scope.OutlivesFailure(ctx):
+		return c.delete(ctx, []string{key.Text}, nil)
 	}
-	return c.fetcher.Set(ctx, key, value)
+	return c.tasks.Do(func() error { return c.fetcher.Set(ctx, key, value) })
 }
 
 // Clear invalidates every key of the cache on every instance, in constant time: the entries stay in
-// Redis, void, until they expire or are overwritten. It returns ErrDeferred if Redis is away.
+// Redis, void, until they expire or are overwritten. It returns ErrDeferred if Redis is away. Inside an
+// Update's write it touches every key.
 func (c *Cache[K, V]) Clear(ctx context.Context) error { return c.core.clear(ctx) }
 
 func (c *core) clear(ctx context.Context) error {
-	return c.tasks.Do(func() error { return c.invalidate(ctx, c.fleet.Clear) })
+	return c.invalidate(ctx, func(w *scope.Write) error { return w.Clear(ctx, c.fleet) }, func() error { return c.fleet.Clear(ctx) })
 }
 
-// invalidate has a write that it is inside repeat it after the commit. No commit concerns a NoLoader
-// cache, where that would remove what has been Set since.
-func (c *core) invalidate(ctx context.Context, invalidation scope.Invalidation) error {
+// invalidate is touchOr, except that no commit concerns a NoLoader cache. A repeat would remove what has been Set since.
+func (c *core) invalidate(ctx context.Context, touch func(*scope.Write) error, atOnce func() error) error {
 	if c.noLoader {
-		return invalidation(ctx)
+		return c.tasks.Do(atOnce)
 	}
-	return scope.Invalidate(ctx, invalidation)
+	return c.tasks.Do(func() error { return touchOr(ctx, touch, atOnce, c.writes, c.client.writes) })
 }
 
-func (c *core) lockedByCaller(ctx context.Context, text string) bool {
-	return scope.Of(ctx).Locks(fleet.Key{Cache: c.fleet, Text: text})
+// touchOr makes an invalidation as a touch if ctx is that of a running write, which the owners then wait for.
+func touchOr(ctx context.Context, touch func(*scope.Write) error, atOnce func() error, owners ...*tasks.Group) error {
+	if w := scope.WriteOf(ctx); w != nil {
+		for _, owner := range owners {
+			w.Hold(owner)
+		}
+		if err := touch(w); !errors.Is(err, fleet.ErrEnded) {
+			return err
+		}
+	}
+	return atOnce()
 }

@@ -46,6 +46,27 @@ func (d *Derivation) Valid() bool {
 	return !touched && !d.Void() // a void one may have no groups left
 }
 
+// RestsOn reports whether any key that was read, directly or through other derived values, is one of the chosen.
+func (d *Derivation) RestsOn(chosen func(source *Source, text string, tags []string) bool) bool {
+	return d.restsOn(chosen, map[*Derivation]bool{})
+}
+
+func (d *Derivation) restsOn(chosen func(*Source, string, []string) bool, visited map[*Derivation]bool) bool {
+	visited[d] = true
+	for _, g := range d.allGroups() {
+		for e := range g.all {
+			it := e.item.Load()
+			if it == nil || chosen(g.source, e.text, it.Tags()) {
+				return true
+			}
+			if below, derived := it.Basis().(*Derivation); derived && !visited[below] && below.restsOn(chosen, visited) {
+				return true
+			}
+		}
+	}
+	return d.Void() // so it may have no groups left
+}
+
 // Incomplete reports whether a read has failed or not finished, so that nobody can tell when the value changes.
 func (d *Derivation) Incomplete() bool { return d.unanswered.Load() > 0 }
 

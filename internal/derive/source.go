@@ -8,12 +8,13 @@ import (
 
 	"github.com/tiercache/tiercache/internal/clock"
 	"github.com/tiercache/tiercache/internal/copies"
+	"github.com/tiercache/tiercache/internal/fleet"
 )
 
 // Source is a cache that derived values have read. It implements copies.Follower.
 type Source struct {
 	Graph   *Graph
-	Name    string
+	Cache   *fleet.Cache
 	Table   *copies.Table
 	Read    func(context.Context, []copies.Key) []copies.Answer
 	Renew   func(context.Context, []copies.Key) // and wait
@@ -88,14 +89,14 @@ func (s *Source) Record(d *Derivation, text string) (answered func(copies.Answer
 		return func(copies.Answer) {}, nil
 	}
 	if s.Graph != d.graph {
-		d.refusal = fmt.Errorf("tier: a derived value read the cache %q, which belongs to another Client: derive it on that one", s.Name)
+		d.refusal = fmt.Errorf("tier: a derived value read the cache %q, which belongs to another Client: derive it on that one", s.Cache.Name)
 		return nil, d.refusal
 	}
 	r := s.readsOf(d)
 	e := r.recording[text]
 	if e == nil {
 		if d.sources++; d.sources > maxSources {
-			d.refusal = fmt.Errorf("tier: a derived value read more than %d keys, the last in %q: derive it in parts, or from fewer and larger values", maxSources, s.Name)
+			d.refusal = fmt.Errorf("tier: a derived value read more than %d keys, the last in %q: derive it in parts, or from fewer and larger values", maxSources, s.Cache.Name)
 			return nil, d.refusal
 		}
 		e = r.link(text)

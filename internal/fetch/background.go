@@ -32,13 +32,16 @@ func (f *Fetcher) launch(req *request, batch []copies.Key) (led []*miss) {
 	return led
 }
 
-// Start fetches a key for a caller that will not wait.
-func (f *Fetcher) Start(key copies.Key) {
+// Start fetches keys for a caller that will not wait.
+func (f *Fetcher) Start(keys ...copies.Key) {
 	ctx := context.Background()
 	// Outside the roster or in a bypass, nothing that it got could be kept.
-	if f.Table.Judge.InRoster() && f.Table.Judge.BypassLeft() == 0 && f.enter(ctx).Err == nil {
+	if len(keys) > 0 && f.Table.Judge.InRoster() && f.Table.Judge.BypassLeft() == 0 && f.enter(ctx).Err == nil {
 		defer f.Tasks.Leave()
-		f.launch(f.newRequest(caller{ctx: ctx}, reading), []copies.Key{key})
+		req := f.newRequest(caller{ctx: ctx}, reading)
+		for batch := range slices.Chunk(keys, fleet.Batch) {
+			f.launch(req, batch)
+		}
 	}
 }
 

@@ -56,18 +56,24 @@ func (f *Fetcher) load(req *request, permit loadPermit, rules scope.Rules, batch
 }
 
 func (f *Fetcher) callLoader(ctx context.Context, req *request, batch []*miss) ([]loaded, error) {
-	for _, m := range batch {
+	keys := make([]copies.Key, len(batch))
+	for i, m := range batch {
 		m.Admitted.Store(true)
 		m.Loading.Store(true)
+		keys[i] = m.Key
 	}
-	switch {
-	case req.own != nil:
-		return f.loadByCaller(ctx, req.own, batch[0].Key)
-	case len(batch) > 1 || f.Load == nil:
-		return f.loadMany(ctx, batch)
+	if req.own != nil {
+		return f.loadByCaller(ctx, req.own, keys[0])
 	}
-	value, err := f.Load(ctx, batch[0].Key)
-	return f.resultOf(batch[0].Key, value, err)
+	return f.loadKeys(ctx, keys)
+}
+
+func (f *Fetcher) loadKeys(ctx context.Context, keys []copies.Key) ([]loaded, error) {
+	if len(keys) > 1 || f.Load == nil {
+		return f.loadMany(ctx, keys)
+	}
+	value, err := f.Load(ctx, keys[0])
+	return f.resultOf(keys[0], value, err)
 }
 
 // resultOf takes what a loader returned for one key.
@@ -81,19 +87,15 @@ func (f *Fetcher) resultOf(key copies.Key, value any, err error) ([]loaded, erro
 	return nil, err
 }
 
-func (f *Fetcher) loadMany(ctx context.Context, batch []*miss) ([]loaded, error) {
-	asked := make([]copies.Key, len(batch))
-	for i, m := range batch {
-		asked[i] = m.Key
-	}
+func (f *Fetcher) loadMany(ctx context.Context, asked []copies.Key) ([]loaded, error) {
 	rows, err := f.LoadMany(ctx, asked)
 	switch {
-	case errors.Is(err, ErrNotFound) && len(batch) > 1: // it does not say which row is missing
-		return nil, fmt.Errorf("tier: LoadMany failed for %d keys (to report a missing row, leave it out): %w", len(batch), tasks.Disown(err, ErrNotFound))
+	case errors.Is(err, ErrNotFound) && len(asked) > 1: // it does not say which row is missing
+		return nil, fmt.Errorf("tier: LoadMany failed for %d keys (to report a missing row, leave it out): %w", len(asked), tasks.Disown(err, ErrNotFound))
 	case err != nil:
 		return f.resultOf(asked[0], nil, err)
 	}
-	results := make([]loaded, len(batch))
+	results := make([]loaded, len(asked))
 	for i, row := range rows {
 		if row != nil {
 			results[i] = f.prepare(asked[i], row)
@@ -114,8 +116,8 @@ func (f *Fetcher) limitLife(m *miss, result *loaded, end clock.Time) {
 	if f.Fleet.NoLoader { // a Delete that reaches Redis late spares only what was made after it
 		it.LoadedAt = m.began
 	}
-	if deadline := max(m.lagDeadline, f.Table.Judge.LagDeadline(it.Tags())); m.began < deadline {
-		end = min(end, deadline)
+	if deadline := max(m.lagDeadline, f.Table.Judge.LagDeadline(it.Tags()), f.Table.Judge.MarkEnd(m.began, it.Tags())); m.began < deadline {
+		end = min(end, f.Fleet.EndUnderMark(m.began, deadline))
 	}
 	if m.locked {
 		end = min(end, clock.Now())

@@ -76,7 +76,7 @@ type behindWriters struct{ local }
 
 func (b behindWriters) Acquire(req *request, batch []*miss) []outcome {
 	return each(batch, func(m *miss) outcome {
-		ctx, cancel := context.WithTimeout(req.waiting, b.LoadTimeout+takeoverTime)
+		ctx, cancel := context.WithTimeout(req.waiting, b.LoadTimeout+TakeoverTime)
 		defer cancel()
 		var err error
 		m.unlock, err = b.Fleet.AwaitWriters(ctx, m.Text)

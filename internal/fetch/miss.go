@@ -175,11 +175,11 @@ func (f *Fetcher) install(m *miss, answer copies.Answer) {
 func (f *Fetcher) sort(req *request, batch []*miss, outcomes []outcome) (next steps) {
 	var due []copies.Key
 	var elsewhere map[backend][]*miss
-	next.pause = takeoverTime
+	next.pause = TakeoverTime
 	for i, m := range batch {
 		o := &outcomes[i]
 		if !req.loads() && (o.state == needsFilter || o.state == needsLease) {
-			*o = outcome{state: answered, install: true, answer: copies.Answer{Item: f.passingNotFound(m.Key), Source: copies.FromLoader}}
+			*o = f.unloaded(req, m)
 		}
 		switch o.state {
 		case interrupted:
@@ -213,6 +213,14 @@ func (f *Fetcher) sort(req *request, batch []*miss, outcomes []outcome) (next st
 		}
 	}
 	return next
+}
+
+// unloaded is the outcome of a miss that has found nothing, and is not to load.
+func (f *Fetcher) unloaded(req *request, m *miss) outcome {
+	if req.ifAbsent == reportNotCached {
+		return failed(errNotCached)
+	}
+	return outcome{state: answered, install: true, answer: copies.Answer{Item: f.passingNotFound(m.Key), Source: copies.FromLoader}}
 }
 
 // installFound reports whether the read is to start a refresh of the item.

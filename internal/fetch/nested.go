@@ -8,7 +8,7 @@ import (
 	"github.com/tiercache/tiercache/internal/derive"
 )
 
-// A read that is made inside a loader or a write.
+// A read that is made inside a loader, or inside a write with no loader to call.
 
 // queuePatience is how long a load may wait for a permit while others wait for it. They may be loaders
 // that hold every permit, so it then lets them go ahead.

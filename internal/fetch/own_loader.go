@@ -46,6 +46,9 @@ func (own *ownLoader) departure() error {
 
 // ReadOrLoad is ReadOne with load in place of the loader.
 func (f *Fetcher) ReadOrLoad(ctx context.Context, key copies.Key, load func(context.Context) (any, error)) copies.Answer {
+	if c := (caller{ctx: ctx, own: &ownLoader{load: load}, in: scope.Of(ctx)}); f.loadsForWrite(c) {
+		return f.readOne(c, key)
+	}
 	present, leave := context.WithCancel(ctx)
 	defer leave()
 	own, answered := &ownLoader{load: load, caller: ctx, present: present, leave: leave, calls: make(chan func())}, make(chan copies.Answer, 1)

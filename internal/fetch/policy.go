@@ -36,6 +36,7 @@ const (
 	filterThenLoad ifAbsent = iota
 	justLoad
 	reportMissing
+	reportNotCached
 )
 
 // ifBusy is what follows when another load or a writer has the key.
@@ -61,6 +62,7 @@ var (
 
 	reading      = policy{flight: copies.Read, ifFailed: l2.Keep}
 	looking      = policy{flight: copies.Look, ifAbsent: reportMissing, ifNoRedis: reportUnavailable}
+	peeking      = policy{flight: copies.Private, ifAbsent: reportNotCached, ifNoRedis: reportUnavailable}
 	refreshing   = policy{flight: copies.Refresh, want: fresh, priority: admit.Background, ifBusy: keepAsking, ifFailed: l2.Rest}
 	verifying    = policy{flight: copies.Detached, want: fresh, priority: admit.Idle}
 	warmingL1    = policy{flight: copies.Refresh, want: fresh, priority: admit.Idle, ifAbsent: justLoad, ifBusy: leaveAlone}
@@ -74,6 +76,8 @@ var (
 func (p policy) adapt(cache *fleet.Spec, c caller) policy {
 	if cache.NoLoader && c.own == nil {
 		p = looking
+	} else if c.rules.Write != nil {
+		p = peeking
 	}
 	if cache.Strong {
 		p.trust = trustRedis
@@ -96,4 +100,4 @@ func (p policy) adapt(cache *fleet.Spec, c caller) policy {
 // background work has something to serve meanwhile.
 func (p *policy) background() bool { return p.priority != admit.Urgent }
 
-func (p *policy) loads() bool { return p.ifAbsent != reportMissing }
+func (p *policy) loads() bool { return p.ifAbsent < reportMissing }

@@ -46,6 +46,20 @@ func (f *Fetcher) ReadOne(ctx context.Context, key copies.Key) copies.Answer {
 	return f.readOne(caller{ctx: ctx, in: scope.Of(ctx)}, key)
 }
 
+// ReadToKeep is ReadOne for an answer that outlasts the call, and so is never a write's own.
+func (f *Fetcher) ReadToKeep(ctx context.Context, key copies.Key) copies.Answer {
+	c := caller{ctx: ctx, in: scope.Of(ctx)}
+	if !f.loadsForWrite(c) {
+		return f.readOne(c, key)
+	}
+	committed, err := scope.Check(nil, scope.Rules{NoWait: true}, f.Fleet, nil)
+	if err != nil {
+		return failure(err)
+	}
+	defer committed.End()
+	return f.readOne(caller{ctx: ctx, in: committed}, key)
+}
+
 func (f *Fetcher) readOne(c caller, key copies.Key) copies.Answer {
 	reads := []Read{{Key: key}}
 	f.read(c, reads)
@@ -53,12 +67,20 @@ func (f *Fetcher) readOne(c caller, key copies.Key) copies.Answer {
 }
 
 func (f *Fetcher) read(c caller, reads []Read) {
-	if c.in != nil {
+	switch {
+	case c.in == nil:
+		f.serve(c, reads)
+		f.fetchRest(c, reads)
+	case f.loadsForWrite(c):
+		f.readInWrite(c, reads)
+	default:
 		f.readInside(c, reads)
-		return
 	}
-	f.serve(c, reads)
-	f.fetchRest(c, reads)
+}
+
+// loadsForWrite reports whether the caller is inside a write, and has a loader.
+func (f *Fetcher) loadsForWrite(c caller) bool {
+	return c.in != nil && c.in.Write != nil && (c.own != nil || !f.Fleet.NoLoader)
 }
 
 // serve answers the reads that L1 can.

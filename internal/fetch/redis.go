@@ -104,7 +104,7 @@ func (b *redis) readOnce(ctx context.Context, req *request, batch []*miss, rerea
 	for i, m := range batch {
 		r := &readings[i]
 		r.Key, r.Extent, r.Err = b.key(m), b.habits.extent(b.Table.Judge), unready
-		if m.locked || b.pending(m) {
+		if b.pending(m) {
 			r.Err = errPending
 		}
 		if r.Extent == l2.Carefully && rereads == maxRereads && b.largeCopy(req, m) != nil {

@@ -80,7 +80,7 @@ func (b *redis) undecided(ctx context.Context, req *request, m *miss, cause erro
 func (b *redis) knownToBeOld(req *request, m *miss, it *copies.Item) bool {
 	const rounding = time.Millisecond // of the times in a record
 	own := b.Table.Copy(m.Key)
-	if own == nil || !req.loads() || req.redisOnly || b.Fleet.NoLoader {
+	if own == nil || req.ifAbsent == reportMissing || req.redisOnly || b.Fleet.NoLoader {
 		return false
 	}
 	newer := own.LoadedAt > it.LoadedAt.Add(2*b.store.Clock.Error()+rounding)

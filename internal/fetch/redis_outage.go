@@ -41,7 +41,7 @@ func (b *redis) afterFailedRead(req *request, m *miss, cause error, mayReread bo
 
 // spareCopy returns the key's copy, if the request would take one that Redis has not confirmed.
 func (b *redis) spareCopy(req *request, m *miss) *copies.Item {
-	if req.trust != trustCopies || m.locked {
+	if req.trust != trustCopies {
 		return nil
 	}
 	return b.Table.Copy(m.Key)
@@ -81,9 +81,6 @@ func (b *redis) withoutRedis(req *request, m *miss, cause error) outcome {
 		m.Withdraw()
 	}
 	m.reason = noRedis
-	if m.locked {
-		m.reason = wasLocked
-	}
 	return outcome{state: rerouted, backend: local{b.Fetcher}}
 }
 

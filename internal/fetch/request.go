@@ -8,14 +8,13 @@ import (
 	"github.com/tiercache/tiercache/internal/clock"
 	"github.com/tiercache/tiercache/internal/copies"
 	"github.com/tiercache/tiercache/internal/derive"
-	"github.com/tiercache/tiercache/internal/fleet"
 	"github.com/tiercache/tiercache/internal/scope"
 	"github.com/tiercache/tiercache/internal/tasks"
 	"github.com/tiercache/tiercache/l2"
 )
 
-// takeoverTime is what a waiter allows, beyond the holder's LoadTimeout, for a dead holder's lease.
-const takeoverTime = 3 * time.Second
+// TakeoverTime is what a waiter allows, beyond the holder's LoadTimeout, for a dead holder's lease.
+const TakeoverTime = 3 * time.Second
 
 // caller is who asks.
 type caller struct {
@@ -62,7 +61,7 @@ type miss struct {
 }
 
 func (f *Fetcher) newRequest(c caller, p policy) *request {
-	req := &request{caller: c, policy: p.adapt(&f.Fleet.Spec, c), backend: f.backend, patience: f.LoadTimeout + takeoverTime, waiting: f.Tasks.Life}
+	req := &request{caller: c, policy: p.adapt(&f.Fleet.Spec, c), backend: f.backend, patience: f.LoadTimeout + TakeoverTime, waiting: f.Tasks.Life}
 	if req.background() {
 		req.waiting = f.Tasks.Open
 	}
@@ -70,11 +69,7 @@ func (f *Fetcher) newRequest(c caller, p policy) *request {
 }
 
 func (f *Fetcher) newMiss(req *request, key copies.Key) *miss {
-	m := &miss{Flight: copies.Flight{Key: key, Kind: req.flight}}
-	if req.in.Locks(fleet.Key{Cache: f.Fleet, Text: key.Text}) {
-		m.Kind, m.locked = copies.Detached, true
-	}
-	return m
+	return &miss{Flight: copies.Flight{Key: key, Kind: req.flight}}
 }
 
 // detach readies a request to go on without its caller. A panic in LoadContext must not escape, since
@@ -85,7 +80,7 @@ func (f *Fetcher) detach(req *request) {
 	}
 	defer tasks.Recover("LoadContext", &req.contextErr)
 	req.values = context.Background()
-	if f.LoadContext != nil {
+	if f.LoadContext != nil && scope.WriteOf(req.ctx) == nil { // a write's values may include its transaction
 		req.values = context.WithoutCancel(cmp.Or(f.LoadContext(req.ctx), req.values))
 	}
 }

@@ -15,7 +15,7 @@ func (f *Fetcher) Set(ctx context.Context, key copies.Key, value any) error {
 	flight := f.Table.Join(&copies.Flight{Key: key, Kind: copies.Private})
 	defer flight.Withdraw()
 	l := f.prepare(key, value)
-	stamp := f.Table.Judge.Terms().Stamp // first, so that the Clear of a bypass that is not known yet voids it
+	stamp := f.Table.Judge.Stamp() // first, so that the Clear of a bypass that is not known yet voids it
 	if !l.cacheable() || f.Table.Judge.BypassLeft() > 0 {
 		return errors.Join(l.err, f.Fleet.Delete(ctx, key.Text))
 	}
@@ -48,7 +48,7 @@ func (f *Fetcher) putOnce(ctx context.Context, key copies.Key, value any, after 
 	case !l.cacheable(): // its ExpiresAt has passed
 		return f.Fleet.Delete(ctx, key.Text)
 	}
-	stored := f.storable(ctx, flight, &l, f.Table.Judge.Terms().Stamp)
+	stored := f.storable(ctx, flight, &l, f.Table.Judge.Stamp())
 	stored.After = after
 	return f.Fleet.Put(ctx, key.Text, stored)
 }

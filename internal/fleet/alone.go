@@ -32,6 +32,8 @@ func (alone) send(_ context.Context, ch change) receipt {
 	return receipt{stored: ch.value != nil}
 }
 
+func (alone) keepsOrder() bool { return true }
+
 func (alone) readyToPut(context.Context, *Cache, string) error { return nil }
 
 func (alone) put(_ context.Context, c *Cache, text string, value *Value) error {

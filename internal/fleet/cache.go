@@ -48,17 +48,19 @@ type Hook interface {
 // Cache is one cache's view of the Node.
 type Cache struct {
 	Spec
-	Schema      Schema // only with NoLoader
-	Judge       *validity.Judge
-	Filter      filter.Filter
-	Membership  *roster.Membership // nil unless it is Strong and has Redis
-	Sent, Heard atomic.Uint64      // invalidations
+	Schema       Schema        // only with NoLoader
+	LockPatience time.Duration // how long a writer waits for one holder of a key's lock
+	Judge        *validity.Judge
+	Filter       filter.Filter
+	Membership   *roster.Membership // nil unless it is Strong and has Redis
+	Sent, Heard  atomic.Uint64      // invalidations
 
 	agreed       atomic.Pointer[agreement]
 	node         *Node
 	destination  destination
 	hook         Hook
 	localLocks   localLocks
+	strongMarks  strongMarks
 	waiters      waiters
 	lagDeadlines atomic.Pointer[lagDeadlines] // nil until there is one
 

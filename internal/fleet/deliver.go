@@ -79,6 +79,9 @@ func (r *Remote) postpone(route outbox.Route, key outbox.Invalidation) {
 func (r *Remote) postponeTargets(targets []l2.Target) (refused error) {
 	defer r.chores.Raise()
 	for _, target := range targets {
+		if mark, _, isMark := target.Mark(); isMark && (mark.Writer != 0 || r.ifOwing((*outbox.Outbox).Full)) {
+			continue // a running write sends its mark again, and one that is not lifted runs out
+		}
 		cleared, whole := "", true
 		r.withOutbox(func(o *outbox.Outbox) { cleared, whole = o.AddTarget(target) })
 		if r.noteCollapse(cleared); whole {

@@ -19,6 +19,9 @@ func (d *lagDeadlines) slot(text string) *atomic.Int64 {
 
 // LagDeadline is the time up to which the database may predate the key's last write heard of here.
 func (c *Cache) LagDeadline(text string) clock.Time {
+	if c.hasStrongMark(text) {
+		return clock.Now().Add(LateCommit + runningLead)
+	}
 	if d := c.lagDeadlines.Load(); d != nil {
 		return clock.Time(d.slot(text).Load())
 	}

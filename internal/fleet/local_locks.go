@@ -1,11 +1,15 @@
 package fleet
 
 import (
+	"cmp"
 	"context"
 	"sync"
 	"sync/atomic"
 
 	"golang.org/x/sync/semaphore"
+
+	"github.com/tiercache/tiercache/internal/clock"
+	"github.com/tiercache/tiercache/internal/tasks"
 )
 
 // localLocks queue this instance's writers of each key, so that one at a time asks Redis. Without Redis
@@ -20,6 +24,7 @@ type localLocks struct {
 type localLock struct {
 	queue *semaphore.Weighted // first come, first served
 	users int
+	turn  atomic.Int64 // a clock.Time: when the key last changed hands, here or in Redis
 }
 
 // wholeLock is what a writer takes of a local lock. A load takes 1, so loads do not wait for each other.
@@ -48,10 +53,40 @@ func (all *localLocks) enter(ctx context.Context, text string, share int64) (rel
 		all.count(text, -1)
 		return nil, err
 	}
+	return all.hold(text, g, share), nil
+}
+
+func (all *localLocks) hold(text string, g *localLock, share int64) (release func()) {
+	g.turn.Store(int64(clock.Now()))
 	return func() {
 		g.queue.Release(share)
 		all.count(text, -1)
-	}, nil
+	}
+}
+
+// noteTurn is for the holder of a local lock, who has seen the lock in Redis change hands.
+func (all *localLocks) noteTurn(text string) { all.count(text, 0).turn.Store(int64(clock.Now())) }
+
+// lockHere takes the key's local lock, and waits for no one holder longer than LockPatience.
+func (k Key) lockHere(ctx context.Context) (release func(), err error) {
+	all := &k.Cache.localLocks
+	g := all.count(k.Text, 1)
+	if g.queue.TryAcquire(wholeLock) {
+		return all.hold(k.Text, g, wholeLock), nil
+	}
+	defer all.count(k.Text, -1)
+	waiting, giveUp := context.WithCancel(ctx)
+	defer giveUp()
+	go func() {
+		defer giveUp()
+		for left := k.Cache.LockPatience; left > 0 && tasks.Sleep(waiting, left); {
+			left = clock.Time(g.turn.Load()).Add(k.Cache.LockPatience).Sub(clock.Now())
+		}
+	}()
+	if release, err = all.enter(waiting, k.Text, wholeLock); err != nil {
+		err = cmp.Or(ctx.Err(), error(heldTooLong{k}))
+	}
+	return release, err
 }
 
 // count keeps a local lock for as long as it has users.

@@ -14,6 +14,9 @@ import (
 	"github.com/tiercache/tiercache/l2"
 )
 
+// lockCheckEvery is how often a waiter that is not woken asks again.
+const lockCheckEvery = time.Second
+
 var errLockLost = errors.New("tier: the Update's lock was lost")
 
 // lock implements destination. It asks for every key at once. On a conflict it keeps only the keys before
@@ -30,14 +33,18 @@ func (r *Remote) lock(ctx context.Context, l *Lock) (stopRenewing func(), err er
 	since := r.Store.Clock.Remote(answered)
 	var wakeUps *WakeUps // of the key that is being waited for
 	defer func() { wakeUps.Stop() }()
+	var behind holder
 
 	for next := 0; next < len(l.keys); {
 		asked := l.keys[next:]
 		if wakeUps != nil {
 			asked = asked[:1]
 		}
-		taken, busy, err := r.ask(ctx, l, asked, since, wakeUps != nil)
+		taken, refusal := r.ask(ctx, l, asked, since, wakeUps != nil)
+		busy, err := refusal.Busy, refusal.Err
 		switch next += taken; {
+		case busy > 0 && behind.outstays(l.keys[next], refusal.Holder):
+			return stopRenewing, heldTooLong{behind.key}
 		case err == nil:
 			answered = clock.Now()
 		case errors.Is(err, l2.ErrDown), clock.Now().Sub(answered) > r.Patience():
@@ -51,7 +58,7 @@ func (r *Remote) lock(ctx context.Context, l *Lock) (stopRenewing func(), err er
 			wakeUps = nil
 		case wakeUps == nil: // ask once more, now that a wake-up cannot be missed
 			wakeUps = l.keys[next].cache.WakeUps(l.keys[next].Text)
-		case !wakeUps.Wait(ctx, busy):
+		case !wakeUps.Wait(ctx, min(busy, lockCheckEvery)):
 			return stopRenewing, ctx.Err()
 		}
 	}
@@ -59,6 +66,22 @@ func (r *Remote) lock(ctx context.Context, l *Lock) (stopRenewing func(), err er
 		_ = r.Sync(ctx) // the keys may have become strong; if this fails, so will the unlock's
 	}
 	return stopRenewing, ctx.Err()
+}
+
+// holder is whom a writer waits for.
+type holder struct {
+	key   Key
+	id    int64
+	since clock.Time
+}
+
+// outstays notes who has a key now, and reports whether that one has been waited for long enough.
+func (h *holder) outstays(k keyChange, id int64) bool {
+	if key := (Key{k.cache, k.Text}); key != h.key || id != h.id || id == 0 { // 0 is nobody: others have their turn
+		*h = holder{key, id, clock.Now()}
+		k.cache.localLocks.noteTurn(k.Text)
+	}
+	return clock.Now().Sub(h.since) >= k.cache.LockPatience
 }
 
 // admit keeps a write from running that could not be followed by its invalidation.
@@ -86,11 +109,11 @@ func (r *Remote) awaitHearing(ctx context.Context, l *Lock) error {
 }
 
 // ask returns how many of the keys, from the first, need no more asking, and what stopped it at the next.
-func (r *Remote) ask(ctx context.Context, l *Lock, keys []keyChange, waitingSince l2.Time, contended bool) (taken int, busy time.Duration, err error) {
+func (r *Remote) ask(ctx context.Context, l *Lock, keys []keyChange, waitingSince l2.Time, contended bool) (taken int, refusal l2.Result) {
 	asked, token := invalidations(keys), l2.NewToken()
 	for _, err := range r.addToFilters(ctx, asked) {
 		if !errors.Is(err, l2.ErrDown) { // else the unlock will defer that
-			return 0, 0, err
+			return 0, l2.Result{Err: err}
 		}
 	}
 	for i := range asked {
@@ -119,7 +142,7 @@ func (r *Remote) ask(ctx context.Context, l *Lock, keys []keyChange, waitingSinc
 		case down && !key.cache.agreed.Load().Strong:
 			taken, l.localLocks = taken+1, append(l.localLocks, key.cache.localLocks.standIn())
 		default:
-			busy, err = result.Busy, result.Err
+			refusal = result
 		}
 		keys[i].Lock = key.Lock
 	}
@@ -127,7 +150,7 @@ func (r *Remote) ask(ctx context.Context, l *Lock, keys []keyChange, waitingSinc
 	if len(surplus) > 0 {
 		r.send(ctx, change{keys: surplus, unlocks: true})
 	}
-	return taken, busy, err
+	return taken, refusal
 }
 
 // renew adds the keys to their filters first, so that a lock never outlasts the last addition by more than a

@@ -192,6 +192,15 @@ func (m *members) of(own l2.Settings) *agreement {
 	return new(m.strictest(own))
 }
 
+func (m *members) longestLag() (lag time.Duration) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for settings := range m.honoured {
+		lag = max(lag, settings.ReplicaLag)
+	}
+	return lag
+}
+
 var errNewSettings = errors.New("another instance has stricter settings, of which this one had not heard")
 
 // catchUpOnSettings follows a write. If this instance's membership had lapsed, another may have begun to rely

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
+	"golang.org/x/time/rate"
 
 	"github.com/tiercache/tiercache/internal/chance"
 	"github.com/tiercache/tiercache/internal/fleet/health"
@@ -55,6 +56,8 @@ type Node struct {
 	mu     sync.RWMutex
 	caches map[string]*Cache
 
+	deferredLog rate.Sometimes
+
 	sweeping sync.Mutex
 	unswept  int // tag deletions
 }
@@ -70,6 +73,8 @@ type destination interface {
 	lock(context.Context, *Lock) (stopRenewing func(), err error)
 	// send makes a change known. What it cannot send now, it sends later.
 	send(context.Context, change) receipt
+	// keepsOrder reports whether the keys of one change are invalidated in their order.
+	keepsOrder() bool
 	// readyToPut and put are the halves of a NoLoader cache's Set.
 	readyToPut(ctx context.Context, c *Cache, text string) error
 	put(ctx context.Context, c *Cache, text string, value *Value) error
@@ -81,6 +86,7 @@ type destination interface {
 // Start connects. It waits briefly for Redis, so that the first reads use it, but does not need it.
 func Start(cfg Config) (*Node, error) {
 	n := &Node{id: chance.Draw.Uint64(), Log: cfg.Logger, destination: alone{}, caches: map[string]*Cache{}}
+	n.deferredLog.Interval = time.Minute
 	n.Ledger = validity.New(func() {
 		for _, c := range n.allCaches() {
 			c.hook.ManyChanged()

@@ -31,10 +31,10 @@ func (r *Remote) send(ctx context.Context, ch change) (sent receipt) {
 	switch {
 	case ch.value != nil:
 		sent.stored, sent.err = r.sendValue(ctx, keys[0], &ch.value.Record)
-	case len(keys) > 0: // an Update may have none
-		sent.lockHeld = make([]bool, len(keys))
+	default:
+		sent.lockHeld, sent.marks = make([]bool, len(keys)), make([]l2.KeyMark, len(keys))
 		for i, result := range r.sendKeysFirstTime(ctx, keys) {
-			if sent.lockHeld[i] = result.Held; result.Err != nil {
+			if sent.lockHeld[i], sent.marks[i] = result.Held, result.Mark; result.Err != nil {
 				sent.err = cmp.Or(sent.err, result.Err)
 				sent.refused = cmp.Or(r.postponeKeys(keys[i:i+1], ch.unlocks), sent.refused)
 			}
@@ -45,6 +45,8 @@ func (r *Remote) send(ctx context.Context, ch change) (sent receipt) {
 	}
 	return sent
 }
+
+func (r *Remote) keepsOrder() bool { return !r.Store.Clustered() }
 
 // awaitTurn returns nil once a write of the key may be sent.
 func (r *Remote) awaitTurn(ctx context.Context, c *Cache, text string) error {

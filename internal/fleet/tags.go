@@ -16,14 +16,19 @@ func (n *Node) DeleteTags(ctx context.Context, tags ...string) (err error) {
 		return err
 	}
 	for batch := range slices.Chunk(tags, Batch) {
-		targets := make([]l2.Target, len(batch))
-		for i, tag := range batch {
-			targets[i] = l2.TagTarget(tag)
-		}
-		n.sweepBeforeForgetting(len(batch))
-		err = worse(err, n.apply(ctx, n.destination, change{targets: targets, voids: n.allCaches()}))
+		err = worse(err, n.apply(ctx, n.destination, n.tagChange(batch)))
 	}
 	return err
+}
+
+// tagChange is to be applied at once.
+func (n *Node) tagChange(tags []string) change {
+	targets := make([]l2.Target, len(tags))
+	for i, tag := range tags {
+		targets[i] = l2.TagTarget(tag)
+	}
+	n.sweepBeforeForgetting(len(tags))
+	return change{targets: targets, voids: n.allCaches()}
 }
 
 // OwnTags returns tags that share no memory with the caller's.

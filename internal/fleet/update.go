@@ -3,6 +3,7 @@ package fleet
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"sync"
@@ -27,16 +28,16 @@ type Lock struct {
 	keys []keyChange // in the order in which every instance takes them
 }
 
-// Lock invalidates keys and holds off their loads and other writers. For strong keys it returns only
+// lock invalidates keys and holds off their loads and other writers. For strong keys it returns only
 // when no instance can serve the old value. It calls lost if Redis turns out not to have a lock.
-// Its errors are ctx's and ErrUnavailable.
-func (n *Node) Lock(ctx context.Context, keys []Key, lost func(error)) (_ *Lock, err error) {
+// Its errors are ctx's, a heldTooLong and ErrUnavailable.
+func (n *Node) lock(ctx context.Context, keys []Key, lost func(error)) (_ *Lock, err error) {
 	l := &Lock{node: n, lost: lost}
 	slices.SortFunc(keys, func(a, b Key) int {
 		return cmp.Or(cmp.Compare(a.Cache.Name, b.Cache.Name), cmp.Compare(a.Text, b.Text))
 	})
 	for _, key := range slices.Compact(keys) {
-		release, err := key.Cache.localLocks.enter(ctx, key.Text, wholeLock)
+		release, err := key.lockHere(ctx)
 		if err != nil {
 			l.releaseLocalLocks()
 			return nil, err
@@ -51,38 +52,39 @@ func (n *Node) Lock(ctx context.Context, keys []Key, lost func(error)) (_ *Lock,
 	if notices := locking.toConfirm(receipt{}); err == nil && len(notices) > 0 {
 		err = n.destination.confirm(ctx, notices, true)
 	}
-	if err != nil {
-		l.abandon()
-		return nil, cmp.Or(ctx.Err(), fmt.Errorf("%w: %w", ErrUnavailable, err))
+	if err == nil {
+		return l, nil
 	}
-	return l, nil
+	if l.abandon(); !errors.As(err, new(heldTooLong)) {
+		err = fmt.Errorf("%w: %w", ErrUnavailable, err)
+	}
+	return nil, cmp.Or(ctx.Err(), err)
 }
 
-// Delete invalidates the keys of a Lock that has ended. Its only error is ErrDeferred.
-func (l *Lock) Delete(ctx context.Context) error {
-	var keys []keyChange
-	for _, key := range l.keys {
-		if !key.cache.NoLoader { // whatever it has by now was Set since
-			keys = append(keys, key.cache.keyChange(key.Text))
-		}
-	}
-	return l.node.apply(ctx, l.node.destination, change{keys: keys})
+// heldTooLong ends a wait for a lock. The database cannot see that its holder may be waiting for this writer.
+type heldTooLong struct{ Key }
+
+func (e heldTooLong) Error() string {
+	return fmt.Sprintf("tier: another Update has had %v locked for over %v (LoadTimeout + 3 s). It may be waiting for a row or a key that this "+
+		"writer has: call Update before the transaction begins, or give it no keys and Delete inside it", e.Key, e.Cache.LockPatience)
 }
 
-// Unlock invalidates the keys again and frees them. Unless the write is known to have committed, what
-// is loaded within LateCommit expires then. Its only error is ErrDeferred.
-func (l *Lock) Unlock(ctx context.Context, committed bool) error {
+func (heldTooLong) Unwrap() error { return context.DeadlineExceeded }
+
+// unlock invalidates the keys again and frees them. After a failed write, what is loaded within LateCommit
+// expires then. Its only error is ErrDeferred, for strong keys.
+func (l *Lock) unlock(ctx context.Context, failed bool) error {
 	defer l.releaseLocalLocks()
 	l.stopRenewing()
 	for i, key := range l.keys {
 		key.cache.Sent.Add(1)
 		l.keys[i].Invalidation = key.cache.keyChange(key.Text).Invalidation // the fleet's settings may have changed
 		l.keys[i].Lock = key.Lock
-		if !committed {
+		if failed {
 			l.keys[i].Lag += LateCommit
 		}
 	}
-	return l.node.apply(ctx, l.node.destination, change{keys: l.keys, unlocks: true})
+	return l.node.settle(ctx, l.node.destination, change{keys: l.keys, unlocks: true})
 }
 
 // abandon frees the keys of a write that never ran, without waiting for Redis.

@@ -33,10 +33,20 @@ func (ch change) strong() bool {
 	return slices.ContainsFunc(ch.voids, func(c *Cache) bool { return c.agreed.Load().Strong })
 }
 
+// promisesStrong reports whether a strong cache's promise depends on the change being confirmed.
+func (ch change) promisesStrong() bool {
+	concerned := func(c *Cache) bool {
+		_, tags := ch.targets[0].Tag()
+		return c.agreed.Load().Strong && (c.Tagged || !tags)
+	}
+	return slices.ContainsFunc(ch.voids, concerned) || slices.ContainsFunc(ch.keys, func(key keyChange) bool { return key.cache.agreed.Load().Strong })
+}
+
 // keyChange is the invalidation of one key.
 type keyChange struct {
 	outbox.Invalidation
 	cache *Cache
+	ahead time.Duration // the part of Lag that is for the end of this process, and so not needed in it
 }
 
 // Value is what Set stores.
@@ -51,6 +61,7 @@ type Value struct {
 type receipt struct {
 	stored   bool                  // the value is in the destination
 	lockHeld []bool                // by key: its lock had been held throughout
+	marks    []l2.KeyMark          // by key: what its Lag has left
 	recorded *invalidation.Message // the targets as Redis recorded them; nil if it did not
 	err      error                 // why some of the change has been deferred
 	refused  error                 // why some of it has been neither sent nor deferred
@@ -58,12 +69,19 @@ type receipt struct {
 
 // apply is every write but a Put. Its only error is ErrDeferred, unless the outbox is full of what
 // cannot become a Clear.
-//
-// The change is applied here after it is sent or deferred. That ends each fetch that began before
-// Redis had the write, or before the outbox did.
 func (n *Node) apply(ctx context.Context, to destination, ch change) error {
+	return n.confirm(ctx, to, ch, n.send(ctx, to, ch))
+}
+
+// send applies a change here after it is sent or deferred. That ends each fetch that began before Redis had
+// the write, or before the outbox did.
+func (n *Node) send(ctx context.Context, to destination, ch change) receipt {
 	sent := to.send(ctx, ch)
 	n.applyHere(ch, sent)
+	return sent
+}
+
+func (n *Node) confirm(ctx context.Context, to destination, ch change, sent receipt) error {
 	if sent.refused != nil {
 		return sent.refused
 	}
@@ -86,7 +104,7 @@ func (n *Node) applyHere(ch change, sent receipt) {
 			key.cache.noteLag(key.Text, key.Lag)
 			ch.value.Install()
 		} else {
-			key.cache.invalidateHere(key.Text, key.Lag)
+			key.cache.invalidateHere(key.Text, key.Lag-key.ahead)
 		}
 	}
 }
@@ -118,7 +136,7 @@ func (c *Cache) keyChange(text string) keyChange {
 	if c.orderUnchecked.Load() || c.Refusal() != nil {
 		key.Order = c.Keys
 	}
-	return keyChange{key, c}
+	return keyChange{Invalidation: key, cache: c}
 }
 
 func (c *Cache) spareFromNow() (spare l2.Spare) {

@@ -68,7 +68,7 @@ func (l *load) String() string {
 func path(first, last, next *Scope) string {
 	names := []string{next.load.String()}
 	for s := last; s != first.outer; s = s.outer {
-		if s.write == nil {
+		if s.load.cache != nil {
 			names = append(names, s.load.String())
 		}
 	}

@@ -16,14 +16,14 @@ type Scope struct {
 	over   atomic.Bool // its context may be kept for longer
 	lender *Scope      // whose permit the loads below it may borrow; nil if there is none
 
-	load  load
-	write *write // nil for a load
+	load load
+	turn chan struct{} // inside a write: full while a load below it runs
 
 	loan    atomic.Pointer[chan struct{}] // full while a load has borrowed the permit
 	awaited []*wait                       // under waits.mu
 }
 
-// Rules say how reads behave inside a Scope. All but Derivation hold for the loads below it too.
+// Rules say how reads behave inside a Scope. AskRedis and NoWait hold for the loads below it too.
 type Rules struct {
 	// AskRedis is for reads that build a value that goes to Redis, so they trust no copy that Redis has not confirmed.
 	AskRedis bool
@@ -31,6 +31,8 @@ type Rules struct {
 	NoWait bool
 	// Derivation, if set, records the reads.
 	Derivation *derive.Derivation
+	// Write, if set, is the running write whose own changes the reads must see.
+	Write *Write
 }
 
 type contextKey struct{}
@@ -68,7 +70,7 @@ func seesHits(ctx context.Context) bool {
 	return s != nil && s.watchful()
 }
 
-func (r Rules) watchful() bool { return r.AskRedis || r.Derivation != nil }
+func (r Rules) watchful() bool { return r.AskRedis || r.Derivation != nil || r.Write != nil }
 
 func (s *Scope) begin(outer *Scope) {
 	if s.outer = outer; outer != nil {

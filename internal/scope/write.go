@@ -3,64 +3,74 @@ package scope
 import (
 	"cmp"
 	"context"
-	"sync"
+	"fmt"
+	"time"
 
 	"github.com/tiercache/tiercache/internal/fleet"
 )
 
-// write is the part of a Scope that concerns an Update.
-type write struct {
-	locked map[fleet.Key]bool
-
-	mu      sync.Mutex
-	repeats []Invalidation
+// Write is what the Updates of one running write share.
+type Write struct {
+	*fleet.Running
+	Stop context.CancelCauseFunc // ends their contexts, as when a lock is lost
+	stop context.Context
+	turn chan struct{}
 }
 
-// Invalidation is a Delete, a DeleteTags or a Clear.
-type Invalidation func(context.Context) error
+// NewWrite begins a write.
+func NewWrite() *Write {
+	w := &Write{Running: fleet.Begin(), turn: make(chan struct{}, 1)}
+	w.stop, w.Stop = context.WithCancelCause(context.Background())
+	return w
+}
 
-// Write begins the Scope of a write that has locked the keys. Its context also ends with stop, until End.
-func Write(caller, stop context.Context, locked map[fleet.Key]bool) (*Scope, context.Context) {
-	// It lends a permit of its own, since all of MaxLoads may be with loaders that wait for its keys.
-	s := &Scope{Rules: Rules{NoWait: true}, write: &write{locked: locked}}
-	s.lender = s
-	s.begin(Of(caller))
+// Stopped ends when Stop is called.
+func (w *Write) Stopped() context.Context { return w.stop }
+
+// WriteOf returns the write that a call is inside, or nil.
+func WriteOf(ctx context.Context) *Write {
+	if s := Of(ctx); s != nil {
+		return s.Write
+	}
+	return nil
+}
+
+// OutlivesFailure reports whether ctx is that of a write which has failed, so that a value made there may have been rolled back.
+func OutlivesFailure(ctx context.Context) bool {
+	s, _ := ctx.Value(contextKey{}).(*Scope)
+	return s != nil && s.Write != nil && s.Write.Failed()
+}
+
+// Update begins the Scope of one Update of a write. Its context also ends with stop, until End.
+func Update(caller, stop context.Context, w *Write) (*Scope, context.Context) {
+	s, outer := &Scope{Rules: Rules{NoWait: true, Write: w}, turn: w.turn}, Of(caller)
+	if outer != nil && outer.Write == w {
+		s.turn = outer.turn
+	}
+	s.begin(outer)
 	return s, s.Inside(writeContext{caller, stop, s})
 }
 
-// Locks reports whether s is a write that has locked the key, or is inside one.
-func (s *Scope) Locks(key fleet.Key) bool {
-	for w := range s.writes {
-		if w.locked[key] {
-			return true
-		}
+// LoadInWrite begins the Scope of a loader call that is for a write alone. Those take turns, since they may
+// share a transaction, and the loads inside one take turns within its own.
+func LoadInWrite(ctx context.Context, outer *Scope, cache *fleet.Cache, texts []string, patience time.Duration) (s *Scope, end func(), err error) {
+	if s, err = Check(outer, Rules{Write: outer.Write}, cache, texts); err != nil {
+		return nil, nil, err
 	}
-	return false
-}
-
-func (s *Scope) writes(yield func(*write) bool) {
-	for ; s != nil && s.NoWait; s = s.outer {
-		if s.write != nil && !s.over.Load() && !yield(s.write) {
-			return
-		}
+	s.turn = make(chan struct{}, 1)
+	waiting, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	select {
+	case outer.turn <- struct{}{}:
+		return s, func() {
+			s.End()
+			<-outer.turn
+		}, nil
+	case <-waiting.Done():
+		s.End()
+		return nil, nil, cmp.Or(ctx.Err(), fmt.Errorf("tier: the load of %s waited %v for the other loads of its write, which run one at a time "+
+			"(a loader must read with the context that it was given): %w", &s.load, patience, context.DeadlineExceeded))
 	}
-}
-
-// Invalidate makes an invalidation. Inside a write it comes before the commit, so it is also kept for Repeats.
-func Invalidate(ctx context.Context, invalidate Invalidation) error {
-	for w := range Of(ctx).writes {
-		w.mu.Lock()
-		w.repeats = append(w.repeats, invalidate)
-		w.mu.Unlock()
-	}
-	return invalidate(ctx)
-}
-
-// Repeats are the invalidations that a write has made, in order.
-func (s *Scope) Repeats() []Invalidation {
-	s.write.mu.Lock()
-	defer s.write.mu.Unlock()
-	return s.write.repeats
 }
 
 // writeContext is the caller's context, which also ends if the write must stop. Unlike a child it needs

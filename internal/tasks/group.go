@@ -40,6 +40,21 @@ func (g *Group) Enter() bool {
 	return true
 }
 
+// EnterLate begins a task while Close is waiting for others.
+func (g *Group) EnterLate() bool {
+	for n := g.count.Load(); n > 0 && g.Life.Err() == nil; n = g.count.Load() {
+		if g.count.CompareAndSwap(n, n+1) {
+			return true
+		}
+	}
+	return false
+}
+
+// Drain is Close with nothing to shut down.
+func (g *Group) Drain(ctx context.Context) error {
+	return g.Close(ctx, func(drain func() error) error { return drain() })
+}
+
 // Leave ends a task.
 func (g *Group) Leave() {
 	if g.count.Add(-1) == 0 && g.Closed() {

@@ -112,6 +112,12 @@ local function saveGuard()
   return reply
 end
 
+-- pushMarker always changes the marker, so that a write which has marked the key sees that it is not alone.
+local function pushMarker(lag)
+  guard.marker = math.max(guard.marker + 1, now + lag)
+  if guard.kind == LOCK then guard.counter = math.max(guard.counter + 1, now + lag) end -- see extendLock
+end
+
 -- extendLock begins a lock's next term. The marker is left now, so that it is there if the writer
 -- dies. A lock has no stamp, so guard.counter keeps the marker that must outlast the unlock.
 local function extendLock(lag)

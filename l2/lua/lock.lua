@@ -19,7 +19,7 @@ if busyUntil > now then
     guard.watched = waitingSince
     saveGuard()
   end
-  return { 0, busyUntil - now }
+  return { 0, busyUntil - now, guard.since }
 end
 
 guard.kind, guard.token, guard.since = LOCK, token, now

@@ -17,6 +17,16 @@ local function raiseFloor(floor, retiring)
   put('floor', math.max(floor, get('floor')))
 end
 
+-- A mark is recorded anew while its write runs. Its name ends with its term.
+local function dropSpentMarks()
+  local scored = redis.call('ZRANGEBYSCORE', key, whole(5000000 - now), -1, 'WITHSCORES')
+  for i = 1, #scored, 2 do
+    local term = string.match(scored[i], '^c:#%l%l%l%l:' .. string.rep('%x', 32) .. '(%d+)$')
+    if term and tonumber(term) - tonumber(scored[i + 1]) < now then redis.call('ZREM', key, scored[i]) end
+  end
+end
+if string.sub(ARGV[#ARGV], 1, 8) == 'c:#mark:' then dropSpentMarks() end
+
 local counter = math.max(before, now - 1)
 for i = 6, #ARGV do
   counter = counter + 1
@@ -24,7 +34,13 @@ for i = 6, #ARGV do
   for _, old in ipairs(setting and settings() or {}) do
     if string.sub(old, 1, #setting) == setting and old < ARGV[i] then redis.call('ZREM', key, old) end
   end
-  if ARGV[i] == 'floor' then raiseFloor(counter, retention() > 0) else void(ARGV[i], counter) end
+  if ARGV[i] == 'floor' then
+    raiseFloor(counter, retention() > 0)
+  elseif string.sub(ARGV[i], 1, 8) == 'c:#lift:' then
+    redis.call('ZREM', key, 'c:#mark:' .. string.sub(ARGV[i], 9))
+  else
+    void(ARGV[i], counter)
+  end
 end
 put('counter', counter)
 

@@ -12,7 +12,6 @@ import (
 
 	. "github.com/tiercache/tiercache/testkit/harness"
 	"github.com/tiercache/tiercache/testkit/testenv"
-	"github.com/tiercache/tiercache/tier"
 )
 
 var _ = Describe("Inside an Update's write", func() {
@@ -99,7 +98,7 @@ var _ = Describe("Inside an Update's write", func() {
 				Eventually(b.Gold("bob")).Should(Equal(50))
 			})
 
-			It("a "+name+" is made once more if the commit may land late", func() {
+			It("a "+name+" outlasts a commit that lands late", func() {
 				start(TaggedByID)
 				Expect(a.Update(ctx, "ann", func(inside context.Context) error {
 					Expect(invalidate(inside)).To(Succeed())
@@ -111,7 +110,7 @@ var _ = Describe("Inside an Update's write", func() {
 			})
 		}
 
-		It("a locked key that is built on such a source is invalidated after it", VirtualOnly, func() {
+		It("a locked key that is built on such a source ends with it", VirtualOnly, func() {
 			start()
 			views := cacheOn(a.Server, "view", a.Get)
 			Expect(views.Update(ctx, "bob", func(inside context.Context) error {
@@ -120,22 +119,15 @@ var _ = Describe("Inside an Update's write", func() {
 			})).To(MatchError(context.DeadlineExceeded))
 			a.HoldsInL1("bob", 100)
 			w.DB.Set("bob", 50)
-			if a.Link != nil {
-				time.Sleep(4 * time.Second)
-				late := a.Link.Hold(testenv.Key(w.Key("bob")))
-				Eventually(late.Caught()).Should(BeClosed())
-				time.Sleep(100 * time.Millisecond)
-				Must(cacheOn(b.Server, "view", b.Get).Get(ctx, "bob"))
-				late.Release()
-			}
+			Expect(views.Get(ctx, "bob")).To(Equal(100))
 			Eventually(reading(views, "bob")).Should(Equal(50))
 		})
 
-		It("so is a Strong cache's Set, which only deletes", func() {
+		It("a Strong cache's Set is a Delete that is made again", func() {
 			start(StrongReads)
 			Expect(a.Update(ctx, "ann", func(inside context.Context) error {
 				Expect(a.Set(inside, "bob", 50)).To(Succeed())
-				b.HoldsInL1("bob", 100)
+				Expect(b.Get(ctx, "bob")).To(Equal(100))
 				w.DB.Set("bob", 50)
 				return nil
 			})).To(Succeed())
@@ -199,7 +191,7 @@ var _ = Describe("Inside an Update's write", func() {
 			Eventually(read).Should(Receive(Equal(OK(50))))
 		})
 
-		It("Close waits to make a failed write's Delete once more", VirtualOnly, func() {
+		It("a failed write's Delete outlasts its instance", VirtualOnly, func() {
 			w.DB.Set("bob", 100)
 			a, b := w.Start(), w.Start()
 			Expect(a.Update(ctx, "ann", func(inside context.Context) error {
@@ -229,7 +221,7 @@ var _ = Describe("Inside an Update's write", func() {
 			Eventually(waiting).Should(Receive(Equal(OK(50))))
 		})
 
-		It("a Delete that cannot be made again is deferred, and the Update says so", func() {
+		It("a Delete that cannot be made again is deferred, which Stats and the log show", func() {
 			w.DB.Set("bob", 100)
 			a, b := w.StartForOutage(), w.Start()
 			Expect(a.Client.Update(ctx, func(inside context.Context) error {
@@ -238,7 +230,9 @@ var _ = Describe("Inside an Update's write", func() {
 				w.DB.Set("bob", 50)
 				a.LoseRedis()
 				return nil
-			})).To(MatchError(tier.ErrDeferred))
+			})).To(Succeed())
+			Expect(a.Client.Stats().Deferred).To(Equal(1))
+			Expect(a.TimesLogged("Redis has yet to take")).To(Equal(1))
 			a.RegainRedis()
 			Eventually(b.Gold("bob")).Should(Equal(50))
 		})

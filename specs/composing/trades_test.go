@@ -253,7 +253,9 @@ var _ = Describe("An Update of several keys", func() {
 				}, a.Keys(ids...))
 			})
 			Eventually(dead).Should(BeClosed())
-			Eventually(ended).Should(Receive(HaveOccurred()))
+			var result error
+			Eventually(ended).Should(Receive(&result))
+			Expect(result == nil).To(Equal(gold == 50), "it succeeds just if it has committed: %v", result)
 
 			Expect(b.GetMany(bounded(), ids)).To(Equal(AllHolding(ids, gold)))
 			Expect(b.Client.Update(bounded(), nothing, b.Keys(ids...))).To(Succeed())

@@ -31,7 +31,11 @@ var _ = Describe("A deferred invalidation", func() {
 
 				a.Link.Cut(testenv.All)
 				w.DB.Set("ann", 50)
-				Expect(write.Do(a, "ann", 50)).To(MatchError(tier.ErrDeferred))
+				if write.Name == "Update" { // whose caller must not take it for a failure
+					Expect(write.Do(a, "ann", 50)).To(Succeed())
+				} else {
+					Expect(write.Do(a, "ann", 50)).To(MatchError(tier.ErrDeferred))
+				}
 				Expect(a.Client.Stats().Deferred).To(Equal(1))
 				Expect(a.Get(ctx, "ann")).To(Equal(50))
 				Expect(b.Get(ctx, "ann")).To(Equal(100))

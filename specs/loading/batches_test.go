@@ -174,7 +174,7 @@ var _ = Describe("GetMany", func() {
 				return nil
 			})).To(Succeed())
 			Expect(a.Get(ctx, friends[0])).To(Equal(6))
-			Expect(a.AnsweredBy(friends[1])).To(Equal(tier.SourceL1))
+			Eventually(a.Stats).Should(HaveField("L1Entries", BeEquivalentTo(len(friends))), "by a load in the background")
 		})
 	})
 

@@ -165,19 +165,20 @@ var _ = Describe("Update", AlsoReal, func() {
 				Expect(a.Get(ctx, "ann")).To(Equal(100))
 			})
 
-			It("refuses writes to the key, also from the Update of another, until write has returned", func() {
+			It("takes writes to the key, also from an Update inside it, and keeps it locked until write has returned", func() {
 				var kept context.Context
+				var next *PendingUpdate
 				Expect(a.Update(bounded, "ann", func(inside context.Context) error {
 					kept = inside
-					refused := MatchError(ContainSubstring("locked by the Update that this call is inside"))
-					Expect(a.Set(inside, "ann", 1)).To(refused)
-					Expect(a.Delete(inside, "ann")).To(refused)
-					Expect(a.Update(inside, "ann", mustNotRun)).To(refused)
-					return a.Update(inside, "bob", func(deeper context.Context) error {
-						Expect(a.Update(deeper, "ann", mustNotRun)).To(refused)
-						return nil
-					})
+					Expect(a.Set(inside, "ann", 1)).To(Succeed())
+					Expect(a.Delete(inside, "ann")).To(Succeed())
+					Expect(a.Update(inside, "ann", w.Commit("ann", 70))).To(Succeed())
+					next = b.BeginUpdate("ann")
+					Consistently(next.Writing).ShouldNot(BeClosed())
+					return nil
 				})).To(Succeed())
+				next.Succeed()
+				Expect(a.Get(ctx, "ann")).To(Equal(70))
 				Expect(a.Update(kept, "ann", w.Commit("ann", 50))).To(Succeed())
 			})
 		})
@@ -298,7 +299,7 @@ var _ = Describe("Update", AlsoReal, func() {
 		})
 
 		Context("without Redis", func() {
-			It("runs write, excludes this instance's callers, and returns ErrDeferred", func() {
+			It("runs write, excludes this instance's callers, and succeeds", func() {
 				a.HoldsInL1("ann", 100)
 				a.Link.Cut(testenv.All)
 				Eventually(a.Client.Stats).Should(HaveField("RedisUp", false))
@@ -310,7 +311,7 @@ var _ = Describe("Update", AlsoReal, func() {
 				w.DB.Set("ann", 50)
 				first.Ending <- func() error { return nil }
 				second.Ending <- func() error { return ErrRolledBack }
-				Eventually(first.Done).Should(Receive(MatchError(tier.ErrDeferred)))
+				Eventually(first.Done).Should(Receive(Succeed()))
 				Eventually(second.Done).Should(Receive(BeIdenticalTo(ErrRolledBack)))
 				Eventually(read).Should(Receive(Equal(OK(50))))
 
@@ -318,7 +319,7 @@ var _ = Describe("Update", AlsoReal, func() {
 				Eventually(b.Gold("ann")).Should(Equal(50))
 			})
 
-			It("returns ErrDeferred if Redis goes during write, and invalidates when it is back", func() {
+			It("succeeds if Redis goes during write, and invalidates when it is back", func() {
 				u := a.EnterUpdate("ann")
 				a.Link.Cut(testenv.All)
 				Eventually(func() bool { return w.WriteLocked("ann") }).Should(BeFalse())
@@ -326,7 +327,7 @@ var _ = Describe("Update", AlsoReal, func() {
 
 				w.DB.Set("ann", 50)
 				u.Ending <- func() error { return nil }
-				Eventually(u.Done).Should(Receive(And(MatchError(tier.ErrDeferred), Not(MatchError(tier.ErrUnavailable)))))
+				Eventually(u.Done).Should(Receive(Succeed()))
 				Expect(a.Get(ctx, "ann")).To(Equal(50))
 				a.Link.Heal()
 				Eventually(b.Gold("ann")).Should(Equal(50))

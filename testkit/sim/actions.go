@@ -28,6 +28,8 @@ var actions = []action{
 	{"Update", (*instance).update},
 	{"rolled-back Update", (*instance).rollBackUpdate},
 	{"timed-out Update", (*instance).timeOutUpdate},
+	{"transaction", (*instance).transact},
+	{"transaction", (*instance).transact},
 	{"trade", (*instance).trade},
 	{"Watch", (*instance).watch},
 	{"Bypass", (*instance).bypass},
@@ -199,7 +201,7 @@ func (i *instance) updating(call string, row int, body func(ctx context.Context,
 	i.writing(call, row, func(w *write) error {
 		ctx, cancel := context.WithTimeout(context.Background(), 30*time.Second)
 		defer cancel()
-		return i.cache.Update(ctx, row, i.bodyOf(func(ctx context.Context) error { return body(ctx, w) }, w))
+		return i.updated(i.cache.Update(ctx, row, i.bodyOf(func(ctx context.Context) error { return body(ctx, w) }, w)))
 	})
 }
 

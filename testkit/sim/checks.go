@@ -44,6 +44,7 @@ func (f *fleet) check() []Violation {
 	c.checkSessions()
 	c.checkStorms()
 	c.checkUpdates()
+	c.checkTransactions()
 	c.checkLoads()
 	c.checkMismatches()
 	c.checkLinearizable()
@@ -78,7 +79,7 @@ func (c *checker) evicted(row int, from, to time.Duration) bool {
 
 // versionOf is the version that a read saw. For a missing row it is the newest that fits.
 func (c *checker) versionOf(r read) (number int, answered bool) {
-	if r.call == "Warm" || r.result.Value.Row < 0 || (r.err != nil && !errors.Is(r.err, tier.ErrNotFound)) {
+	if r.call == "Warm" || r.result.Value.Row < 0 || r.result.Value.Uncommitted || (r.err != nil && !errors.Is(r.err, tier.ErrNotFound)) {
 		return 0, false
 	}
 	if r.err == nil {
@@ -166,5 +167,5 @@ func (c *checker) heldLock(w write) bool {
 }
 
 func (c *checker) tookLock(w write) bool {
-	return w.runs > 0 && !c.unsettled(w.began.at, w.ended.at) && !c.lostKey(w.row, w.began.at, w.ended.at)
+	return w.runs > 0 && !w.touched && !c.unsettled(w.began.at, w.ended.at) && !c.lostKey(w.row, w.began.at, w.ended.at)
 }

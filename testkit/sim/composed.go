@@ -176,7 +176,7 @@ func (i *instance) trade(d dice, row int) {
 				time.Sleep(d.upTo(300 * time.Millisecond))
 				return nil
 			}, first, second), sets...)
-			first.ended = i.history.now()
+			err, first.ended = i.updated(err), i.history.now()
 			second.ended = first.ended
 			return err
 		})
@@ -188,6 +188,9 @@ func (i *instance) readInside(ctx context.Context, d dice, locked ...int) {
 	ctx, row := context.WithValue(ctx, insideWrite{}, true), d.IntN(rows)
 	if i.plan.composed && d.chance(0.3) {
 		_, _ = i.views.Get(ctx, row) // whoever is served it later is checked
+		return
+	}
+	if ctx.Value(transactionKey{}) == (transaction{row}) { // readOwn has that
 		return
 	}
 	r := i.beginRead("Get in a write", row, time.Minute)

@@ -17,10 +17,12 @@ type value struct {
 	Row, Version int
 	Shape        int           // the Config.Version that it was made for
 	LoadedAt     time.Duration // into the run
+	Uncommitted  bool          // it is what a transaction has written
 	TimedOut     bool          // it is a Fallback's answer, in place of a deadline's error
 }
 
-// database keeps every version of every row. A commit is one step, and a read sees only commits.
+// database keeps every version of every row. A commit is one step, and a read sees only commits and
+// the transaction in its context.
 type database struct {
 	history *history
 
@@ -79,6 +81,9 @@ func (db *database) query(ctx context.Context, by *instance, asked []int) (map[i
 		number, exists := db.visible(by, row)
 		if h.note(row, "%v loads version %d", by, number); exists {
 			found[row] = value{Row: row, Version: number, Shape: by.cfg.Version}
+		}
+		if ctx.Value(transactionKey{}) == (transaction{row}) {
+			found[row] = by.uncommitted(row)
 		}
 	}
 	sleep(ctx, by.queryTime())

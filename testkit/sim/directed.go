@@ -22,7 +22,7 @@ var directedPlans = []plan{
 	},
 	{
 		topology: testenv.Standalone, strong: true, mixed: true, composed: true,
-		actions: actionsNamed("Delete", "trade", "Delete", "Update"),
+		actions: actionsNamed("Delete", "trade", "Delete", "Update", "transaction"),
 		faults:  faultsNamed("a failing database", "a slow bus", "a hurried Close", "a deposed master"),
 	},
 	{
@@ -39,6 +39,11 @@ var directedPlans = []plan{
 		topology: testenv.Standalone, timeless: true, verifying: true,
 		actions: actionsNamed("forgotten write", "Clear", "timed-out Update", "Watch", "Bypass"),
 		faults:  faultsNamed("a silent link", "a pause", "a kill", "a restart", "a rollback"),
+	},
+	{
+		topology: testenv.Standalone, tagged: true, filtered: true, composed: true,
+		actions: actionsNamed("transaction"),
+		faults:  faultsNamed("a kill", "a kill", "a hurried Close", "a kill"),
 	},
 	{
 		topology: testenv.Cluster, sessions: true,

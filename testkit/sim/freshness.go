@@ -111,6 +111,8 @@ func (c *checker) due(w write) (promise string, at time.Duration) {
 		return "A late commit is seen", w.ended.at + lateCommit + settleTime
 	case !finished && w.call == "Update" && c.tookLock(w):
 		return "A writer's end leaves no old value", w.ended.at + lockTerm + time.Second
+	case c.keptMark(w) && (!finished || w.bodyErr != nil):
+		return "The cache follows the commit", min(w.ended.at, w.by.life.ended.at) + lateCommit + c.plan.replicaLag + 2*redisTimeout
 	case errors.Is(w.err, tier.ErrDeferred) && w.bodyErr == nil && c.survives(w.by, w.ended.at):
 		return "A deferred write arrives", c.settledAfter(w.ended.at)
 	}
@@ -150,7 +152,7 @@ func (c *checker) lagAfter(w write) (lag time.Duration) {
 	for _, other := range c.writes {
 		if other.touches(w.began.at-lateCommit-lockTerm, w.ended.at+c.plan.replicaLag) {
 			end := other.ended.at + c.plan.replicaLag + busDelay
-			if other.err != nil || c.struck(other.began.at-time.Second, other.ended.at, slows, endsInstance) {
+			if other.err != nil || other.touched || c.struck(other.began.at-time.Second, other.ended.at, slows, endsInstance) {
 				end += lateCommit + lockTerm
 			}
 			lag = max(lag, end-w.ended.at)

@@ -65,6 +65,7 @@ type write struct {
 	err     error
 
 	// For an Update.
+	touched bool // the call was made inside one that locks nothing
 	runs    int
 	body    span
 	bodyErr error
@@ -93,6 +94,7 @@ type history struct {
 	sessionWrites []write
 	faults        []*fault
 	mismatches    []mismatch
+	blindReads    []blindRead
 	events        []event
 	counts        map[string]int
 }

@@ -16,7 +16,7 @@ type access struct {
 	missing bool // the read found no row
 }
 
-// checkLinearizable checks the Gets and Updates of a Strong cache. A row's history is checked up to
+// checkLinearizable checks the Gets, Updates and transactions of a Strong cache. A row's history is checked up to
 // the first thing that the promise leaves out: another kind of write, or a lock that may be lost.
 func (c *checker) checkLinearizable() {
 	if !c.plan.strong {
@@ -45,7 +45,7 @@ func (c *checker) checkLinearizable() {
 func (c *checker) linearUntil(row int) moment {
 	ends := []moment{never}
 	for _, w := range c.writes {
-		if w.row == row && w.version > 0 && (w.call != "Update" || !c.tookLock(w)) {
+		if w.row == row && w.version > 0 && (w.call != "Update" || !c.tookLock(w)) && (w.call != "Delete" || w.err != nil || !c.keptMark(w)) {
 			ends = append(ends, w.began)
 		}
 	}

@@ -72,6 +72,9 @@ func (c *checker) rewritten(earlier, next load) bool {
 			return false
 		}
 		inEffect := w.ended.at + c.plan.replicaLag + time.Second
+		if c.sharedMark(w) {
+			inEffect += markTerm
+		}
 		if w.call == "Bypass" {
 			inEffect += bypassLength
 		}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/tiercache/tiercache/internal/bloom"
 	"github.com/tiercache/tiercache/internal/clock"
+	"github.com/tiercache/tiercache/internal/fleet/validity"
 	"github.com/tiercache/tiercache/internal/tasks"
 )
 
@@ -88,9 +89,14 @@ func (f *Filter) review(ctx context.Context, p Plan) (build func() error) {
 	return build
 }
 
-// scan first waits until every row whose key the new bitmap was not told of can be read.
-func (p Plan) scan(ctx context.Context, wait time.Duration, add func(string)) (keys int64, err error) {
-	if tasks.Sleep(ctx, wait) {
+// scan first waits until every row whose key the new bitmap was not told of can be read. That includes the
+// rows of a write that has marked the whole cache.
+func (p Plan) scan(ctx context.Context, judge *validity.Judge, wait time.Duration, add func(string)) (keys int64, err error) {
+	marked := func() bool { return judge.MarkEnd(clock.Now(), nil) > clock.Now() }
+	for tasks.Sleep(ctx, wait) && marked() {
+		wait = checkEvery
+	}
+	if ctx.Err() == nil {
 		err = p.Scan(ctx, func(text string) {
 			keys++
 			add(text)

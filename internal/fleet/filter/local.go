@@ -66,7 +66,7 @@ func (l *Local) build(ctx context.Context, p Plan) error {
 	}
 	since := l.Judge.Seq()
 	locked(func() { l.next = bloom.New(p.Shape) })
-	keys, err := p.scan(ctx, l.Judge.ReplicaLag, func(text string) { locked(func() { l.next.Add(text) }) })
+	keys, err := p.scan(ctx, l.Judge, l.Judge.ReplicaLag, func(text string) { locked(func() { l.next.Add(text) }) })
 	locked(func() {
 		if err == nil {
 			l.live, l.since, l.builtAt = l.next, since, clock.Now()

@@ -85,7 +85,7 @@ func (s Shared) build(ctx context.Context, p Plan, target, old *l2.Bitmap) error
 		}
 	})
 	bitmap := bloom.New(p.Shape)
-	keys, err := p.scan(scanning, writersWait+s.Judge.ReplicaLag, bitmap.Add)
+	keys, err := p.scan(scanning, s.Judge, writersWait+s.Judge.ReplicaLag, bitmap.Add)
 	if stopRenewing(); err == nil {
 		// If no instance is left to rebuild it, it goes.
 		err = build.Finish(ctx, bitmap.Bits, keys, min(p.Rebuild, 365*24*time.Hour)*3+time.Minute)

@@ -94,6 +94,9 @@ func (n name) aboutTags() bool {
 	return n.cache == "" && !whole
 }
 
+// Full reports whether Limit has been reached.
+func (o *Outbox) Full() bool { return o.total >= Limit }
+
 // HasRoomFor is false for a key that can neither be held within Limit nor become a Clear.
 func (o *Outbox) HasRoomFor(key Invalidation) bool {
 	return key.Spare.Since == 0 || o.total < Limit || len(o.bytes) > 0 || o.owed[name{key.Cache, key.Text}] != nil

@@ -116,11 +116,14 @@ func (j *Judge) spansEpoch(epoch int64) bool {
 func (j *Judge) Terms() l2.Terms {
 	j.mu.RLock()
 	defer j.mu.RUnlock()
-	terms := l2.Terms{Stamp: j.latest, Cleared: j.caches[j.Cache].counter}
-	if j.ReplicaLag > 0 { // LagDeadline must know every record that the stamp claims to follow
-		terms.Stamp.Counter = j.synced
-	}
-	return terms
+	// LagDeadline and MarkEnd must know every record that the stamp claims to follow.
+	return l2.Terms{Stamp: l2.Stamp{Epoch: j.latest.Epoch, Counter: j.synced}, Cleared: j.caches[j.Cache].counter}
+}
+
+// Stamp is for a value that is Set now. No Clear that is known here voids it.
+func (j *Judge) Stamp() l2.Stamp {
+	latest, _ := j.Progress()
+	return latest
 }
 
 // LagDeadline is the time up to which a replica may predate the last Clear or deletion of the tags.

@@ -29,6 +29,7 @@ type Ledger struct {
 	mode       atomic.Int32
 
 	everBypassed atomic.Bool
+	markedUntil  atomic.Int64 // a clock.Time: the end of the last mark, lifted or not
 
 	Clock   *l2.Clock // Redis's
 	changed func()
@@ -46,6 +47,7 @@ type Ledger struct {
 	lastTag    voiding
 	doubts     doubts
 	bypasses   map[string]bypass // they outlast epochs
+	marks      marks
 }
 
 // voiding is the last time that a target was voided.
@@ -66,7 +68,10 @@ type deletedTag struct {
 
 // New returns a Ledger that calls changed after each batch of events, under none of its locks.
 func New(changed func()) *Ledger {
-	return &Ledger{changed: changed, Clock: new(l2.Clock), bypasses: map[string]bypass{}, caches: map[string]voiding{}, tags: map[string]voiding{}}
+	return &Ledger{
+		changed: changed, Clock: new(l2.Clock), bypasses: map[string]bypass{}, caches: map[string]voiding{}, tags: map[string]voiding{},
+		marks: marks{ends: map[uint64]map[l2.TargetMark]clock.Time{}},
+	}
 }
 
 // Seq is the number of the last event.
@@ -147,6 +152,11 @@ func (l *Ledger) VoidHere(targets []l2.Target) {
 // false if entries in Redis cannot yet be judged by them, because their epoch is news.
 func (l *Ledger) Record(targets []l2.Target, stamp l2.Stamp, before int64) bool {
 	defer l.write()()
+	for _, target := range targets {
+		if _, lifts, _ := target.Mark(); lifts { // a heartbeat that has passed it did not bring it
+			l.noteMark(target, 0)
+		}
+	}
 	counter := int64(0)
 	if stamp.Epoch == l.latest.Epoch {
 		if counter = stamp.Counter; counter <= l.synced {
@@ -173,7 +183,9 @@ func (l *Ledger) Merge(control l2.Control) {
 		l.lastTag = voiding{}
 	}
 	for _, r := range control.Records {
-		if _, tag := r.Target.Tag(); !tag || r.Counter > l.allTags.counter {
+		_, tag := r.Target.Tag()
+		_, _, mark := r.Target.Mark()
+		if (!tag || r.Counter > l.allTags.counter) && (!mark || r.Counter > l.synced) { // an older mark may have been lifted
 			l.void(r.Target, r.Counter, min(clock.Now(), l.Clock.Local(l2.Time(r.Counter))))
 		}
 	}
@@ -183,7 +195,7 @@ func (l *Ledger) Merge(control l2.Control) {
 
 // void writes one record down, unless it is known.
 func (l *Ledger) void(target l2.Target, counter int64, at clock.Time) {
-	if l.noteBypass(l2.Voided{Target: target, Counter: counter}) {
+	if l.noteMark(target, at) || l.noteBypass(l2.Voided{Target: target, Counter: counter}) {
 		return
 	}
 	raise := func(old voiding, tagsOnly bool) voiding {

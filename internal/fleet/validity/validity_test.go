@@ -184,11 +184,9 @@ var _ = Describe("A Ledger that has every record up to counter 100 of epoch 1", 
 			Expect(verdict(wallets(), since, "blue")).To(Equal(validity.Valid))
 		})
 
-		It("stamps a load from a replica only with what it knows in full", func() {
-			lagging := wallets()
-			lagging.ReplicaLag = time.Second
-			Expect(wallets().Terms().Stamp).To(Equal(stamp(1, 102)))
-			Expect(lagging.Terms().Stamp).To(Equal(stamp(1, 100)))
+		It("stamps a load only with what it knows in full, and a Set with all that it has heard", func() {
+			Expect(wallets().Terms().Stamp).To(Equal(stamp(1, 100)))
+			Expect(wallets().Stamp()).To(Equal(stamp(1, 102)))
 		})
 	})
 
