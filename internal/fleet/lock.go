@@ -62,6 +62,11 @@ func (r *Remote) lock(ctx context.Context, l *Lock) (stopRenewing func(), err er
 			return stopRenewing, ctx.Err()
 		}
 	}
+	if behind.since != 0 {
+		for _, key := range l.keys {
+			key.cache.localLocks.noteTurn(key.Text)
+		}
+	}
 	if !r.members.current() && r.Store.Reaches(r.Store.ControlKey()) {
 		_ = r.Sync(ctx) // the keys may have become strong; if this fails, so will the unlock's
 	}
