@@ -2,7 +2,7 @@
 // short-lived copy in each process (L1), a long-lived one in Redis (L2), and your loader behind both.
 //
 // [Open] one [Client] for the process, make a [Cache] with [New] for each kind of value, read with
-// [Cache.Get], and change the database inside [Cache.Update]. Call [Client.Close] before exiting.
+// [Cache.Get], and change the database inside [Client.Update]. Call [Client.Close] before exiting.
 // Processes with the same Redis, [Options].Prefix and [Config].Name are instances of one cache.
 // It needs Redis 7 or later, or Valkey: standalone, Sentinel or Cluster.
 //
@@ -21,9 +21,9 @@
 //
 // # Writing
 //
-// The cache never writes the database. [Cache.Update] locks a key on all instances, runs your write and
-// invalidates the key; [Client.Update] does so for several keys of several caches. [Cache.Delete],
-// [Client.DeleteTags] and [Cache.Clear] only invalidate, so call them after the commit.
+// The cache never writes the database. Wrap your transaction in [Client.Update], and call [Cache.Delete],
+// [Client.DeleteTags] or [Cache.Clear] anywhere inside it: the cache follows the commit. Outside one, call
+// them after the commit. [Cache.Update] also locks a key, for writers that must take turns.
 //
 // An invalidation beats any load that was under way. It holds on this instance at once, and on the
 // others after the pub/sub delay. With Config.Strong, a write returns only when it holds on all.
@@ -37,9 +37,9 @@
 //
 // # When Redis or the database fails
 //
-// Without Redis, reads go on from L1 and the loader, and writes made elsewhere are not heard. A write
-// holds here and returns [ErrDeferred], which is a success: do not repeat the database write. A Strong
-// cache loads for every read, and its Update returns [ErrUnavailable] without running the write.
+// Without Redis, reads go on from L1 and the loader, and writes made elsewhere are not heard. An
+// invalidation holds here and is sent later: Update returns nil, and a Delete outside one [ErrDeferred]. A Strong
+// cache loads for every read, and refuses writes with [ErrUnavailable].
 //
 // While the loader fails, stale values are served up to L2TTL. Loads past Config.MaxLoads queue, and
 // then fail with [ErrOverloaded]. [Cache.Stats] tells why loads happen, Config.VerifyRate finds writes

@@ -35,13 +35,9 @@ func ExampleCache_Update() {
 	}
 
 	buy := func(id int64, price int) error {
-		err := wallets.Update(ctx, id, func(ctx context.Context) error {
+		return wallets.Update(ctx, id, func(ctx context.Context) error {
 			return spend(ctx, id, price) // one transaction, which checks the balance itself
 		})
-		if errors.Is(err, tier.ErrDeferred) {
-			return nil // the gold is spent; other instances will hear of it late
-		}
-		return err
 	}
 
 	fmt.Println(wallets.Get(ctx, 42))

@@ -103,12 +103,10 @@ func (s *server) guildPage(ctx context.Context, guild int64) (tier.Result[GuildP
 	return s.pages.Lookup(ctx, guild)
 }
 
-// The writes change the database inside Update, which then invalidates the key on every instance.
+// The writes change the database inside Update, which then invalidates their keys on every instance.
 
 func (s *server) levelUp(ctx context.Context, id int64) error {
-	return written(s.players.Update(ctx, id, func(ctx context.Context) error {
-		return s.db.levelUp(ctx, id)
-	}))
+	return s.players.Update(ctx, id, func(ctx context.Context) error { return s.db.levelUp(ctx, id) })
 }
 
 // spend leaves it to the database, not the cache, to decide whether there is enough gold.
@@ -125,8 +123,8 @@ func (s *server) pay(ctx context.Context, from, to int64, gold int) error {
 	}, s.wallets.Keys(from, to)))
 }
 
-// written treats ErrDeferred as success: the row has changed, so the write must not be repeated, and
-// the other instances will hear of it when Redis is back.
+// written treats a Strong cache's ErrDeferred as success: the row has changed, so the write must not be
+// repeated, and the other instances will hear of it when Redis is back.
 func written(err error) error {
 	if errors.Is(err, tier.ErrDeferred) {
 		return nil

@@ -55,22 +55,25 @@ func newGame(client *tier.Client, db database) (g *game, err error) {
 }
 
 func (g *game) rename(ctx context.Context, id int64, name string) error {
-	return written(g.players.Update(ctx, id, func(ctx context.Context) error {
+	return g.client.Update(ctx, func(ctx context.Context) error {
+		if err := g.players.Delete(ctx, id); err != nil {
+			return err
+		}
 		return g.db.rename(ctx, id, name)
-	}))
-}
-
-// written takes ErrDeferred for success: the row has changed, and the others will hear of it late.
-func written(err error) error {
-	if errors.Is(err, tier.ErrDeferred) {
-		return nil
-	}
-	return err
+	})
 }
 
 func (g *game) trade(ctx context.Context, buyer, seller int64, item string, price uint32) error {
-	write := func(ctx context.Context) error { return g.db.trade(ctx, buyer, seller, item, price) }
-	return written(g.client.Update(ctx, write, g.wallets.Keys(buyer, seller), g.bags.Keys(buyer, seller)))
+	err := g.client.Update(ctx, func(ctx context.Context) error {
+		if err := errors.Join(g.wallets.Delete(ctx, buyer, seller), g.bags.Delete(ctx, buyer, seller)); err != nil {
+			return err
+		}
+		return g.db.trade(ctx, buyer, seller, item, price)
+	})
+	if errors.Is(err, tier.ErrDeferred) { // only with Strong: the trade is made, and some will hear of it late
+		return nil
+	}
+	return err
 }
 
 func (g *game) renderPage(ctx context.Context, id int64) (string, error) {

@@ -135,7 +135,7 @@ func (c *checker) inGrace(f *fault, earlier, next load) bool {
 // doubted reports whether a read's instance may have missed a message between that read and an outage.
 func (c *checker) doubted(r read, outage *fault) bool {
 	return slices.ContainsFunc(c.faults, func(f *fault) bool {
-		return f != outage && (f.victim == nil || f.victim == r.by) && slices.Contains([]harm{losesMessages, interrupts, losesWrites}, f.harm) &&
+		return f != outage && (f.victim == nil || f.victim == r.by) && (isLog(f.key) || slices.Contains([]harm{losesMessages, interrupts, losesWrites}, f.harm)) &&
 			f.touches(r.began.at-settleTime, outage.began.at)
 	})
 }

@@ -3,7 +3,6 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"log"
 	"os"
@@ -31,8 +30,11 @@ func main() {
 		log.Fatal(err)
 	}
 
-	err = wallets.Update(ctx, 42, func(context.Context) error { gold[42] -= 30; return nil })
-	if err != nil && !errors.Is(err, tier.ErrDeferred) { // ErrDeferred: written, but Redis is away
+	err = client.Update(ctx, func(ctx context.Context) error { // your transaction, from BEGIN to COMMIT
+		gold[42] -= 30
+		return wallets.Delete(ctx, 42) // anywhere inside: the cache follows the commit
+	})
+	if err != nil {
 		log.Fatal(err)
 	}
 	fmt.Println(wallets.Get(ctx, 42)) // 70, for one load however many instances ask

@@ -6,6 +6,7 @@ import (
 
 	"github.com/tiercache/tiercache/internal/clock"
 	"github.com/tiercache/tiercache/invalidation"
+	"github.com/tiercache/tiercache/l2"
 )
 
 // Turn says when a lost entry is this instance's to make up for, unless it hears that another has.
@@ -101,6 +102,9 @@ func (o *Outbox) countLost(e *Lost, sign int) {
 		n := name{key.Cache, key.Text}
 		d := o.debt(n)
 		if d.replays += sign; sign > 0 {
+			if d.Spare.Since != 0 { // the later write's value is the one to spare, whichever began first
+				key.Spare = l2.Spare{Since: max(key.Spare.Since, d.Spare.Since), Checksum: d.Spare.Checksum}
+			}
 			d.merge(key)
 		}
 		o.forgetIfPaid(n, d)
