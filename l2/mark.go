@@ -20,6 +20,18 @@ type KeyMark struct{ Until, Before Time }
 // NewMark asks for a KeyMark, and lifts none.
 var NewMark = KeyMark{Until: -1}
 
+// Then is a write's mark once it has also been given another. Of two that cover each other, neither is put back.
+func (m KeyMark) Then(next KeyMark) KeyMark {
+	switch {
+	case m.Until == 0, next.Until == 0:
+	case next.Before == m.Until:
+		next.Before = m.Before
+	case m.Before == next.Until:
+		return KeyMark{m.Until, next.Before}
+	}
+	return next
+}
+
 // PushMarks moves each change's mark on to its Lag from now, and invalidates nothing. One that has run out or
 // been lost comes back as zero.
 func (s *Store) PushMarks(ctx context.Context, changes []Change) []Result {

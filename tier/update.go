@@ -15,9 +15,6 @@ import (
 	"github.com/tiercache/tiercache/internal/tasks"
 )
 
-// maxUpdateKeys is how many keys one Update may lock.
-const maxUpdateKeys = 1000
-
 // Update is Client.Update with this key locked, for writers that must take turns. Meanwhile other readers
 // and writers of the key wait, on every instance. The key is invalidated whatever write does.
 //
@@ -76,31 +73,34 @@ func (c *Client) Update(ctx context.Context, write func(context.Context) error, 
 	if err != nil {
 		return err
 	}
-	running, ending := scope.WriteOf(ctx), fleet.Ending{}
-	if ending.Outermost = running == nil || !running.Join(); ending.Outermost {
-		running = scope.NewWrite()
-	}
-	writing, cancel := context.WithCancelCause(running.Stopped())
-	defer context.AfterFunc(ctx, func() { cancel(ctx.Err()) })()
-	leave, err := owners.enter(!ending.Outermost, cancel)
-	defer leave()
+	running, outermost := scope.JoinOrBegin(ctx)
 	defer func() { // also when write panics
-		if late := running.End(ctx, ending); err == nil {
+		if late := running.End(ctx, outermost); err == nil {
 			err = tasks.Disown(late, context.Canceled, context.DeadlineExceeded)
 		}
 	}()
-	if err != nil {
-		return err
+	writing, cancel := context.WithCancelCause(running.Stopped())
+	defer context.AfterFunc(ctx, func() { cancel(ctx.Err()) })()
+	for owner, name := range owners {
+		if !running.Hold(owner, !outermost) {
+			return fmt.Errorf("%w: %s", ErrClosed, name)
+		}
+		defer context.AfterFunc(owner.Life, func() { cancel(ErrClosed) })()
 	}
 	if err := running.Lock(withDeadlineOf{writing, ctx}, c.node, wanted, running.Stop); err != nil || owners.gaveUp() {
 		return neverRan(ctx, owners, err)
 	}
 
 	inside, insideCtx := scope.Update(ctx, writing, running)
-	defer inside.End()
-	ending.Failed = true
+	committed := false
+	defer func() {
+		if !committed { // first, so that no call with its context finds it merely over
+			running.Fail()
+		}
+		inside.End()
+	}()
 	err = write(insideCtx)
-	ending.Failed = err != nil
+	committed = err == nil
 	return tasks.Disown(err, ErrDeferred, ErrUnavailable, ErrClosed)
 }
 
@@ -114,24 +114,6 @@ func (c withDeadlineOf) Deadline() (time.Time, bool) { return c.caller.Deadline(
 
 // owners are those whose Close waits for an Update, and their names.
 type owners map[*tasks.Group]string
-
-// enter has them wait until leave is called, or else call stop. Once they are closing, they take only an
-// Update that is inside a write, which they are likely to be waiting for.
-func (o owners) enter(insideWrite bool, stop context.CancelCauseFunc) (leave func(), err error) {
-	var undo []func() bool
-	leave = func() {
-		for _, step := range undo {
-			step()
-		}
-	}
-	for owner, name := range o {
-		if !owner.Enter() && (!insideWrite || !owner.EnterLate()) {
-			return leave, fmt.Errorf("%w: %s", ErrClosed, name)
-		}
-		undo = append(undo, context.AfterFunc(owner.Life, func() { stop(ErrClosed) }), func() bool { owner.Leave(); return true })
-	}
-	return leave, nil
-}
 
 // gaveUp reports whether nothing could invalidate a commit.
 func (o owners) gaveUp() bool {
@@ -157,8 +139,8 @@ func (c *Client) lockable(ctx context.Context, sets []KeySet) ([]fleet.Key, owne
 		}
 		all[set.writes] = "cache " + strconv.Quote(set.cache.Name)
 		for _, text := range set.texts {
-			if wanted[fleet.Key{Cache: set.cache, Text: text}] = true; len(wanted) > maxUpdateKeys {
-				return nil, nil, fmt.Errorf("tier: Update was given more than %d keys, the last of the cache %q: give it none, and Delete inside it", maxUpdateKeys, set.cache.Name)
+			if wanted[fleet.Key{Cache: set.cache, Text: text}] = true; len(wanted) > fleet.MostLocks {
+				return nil, nil, fmt.Errorf("tier: Update was given more than %d keys, the last of the cache %q: give it none, and Delete inside it", fleet.MostLocks, set.cache.Name)
 			}
 		}
 	}

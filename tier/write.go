@@ -54,7 +54,7 @@ func (c *core) set(ctx context.Context, key copies.Key, value any) error {
 		return c.refuseIfDerived("Set")
 	case c.noLoader && !c.strong:
 		return c.tasks.Do(func() error { return c.fetcher.Put(ctx, key, value) })
-	case c.strong, scope.WriteOf(ctx) != nil, scope.OutlivesFailure(ctx):
+	case c.strong, scope.WriteOf(ctx) != nil, scope.AfterFailure(ctx) != nil:
 		return c.delete(ctx, []string{key.Text}, nil)
 	}
 	return c.tasks.Do(func() error { return c.fetcher.Set(ctx, key, value) })
@@ -81,7 +81,7 @@ func (c *core) invalidate(ctx context.Context, touch func(*scope.Write) error, a
 func touchOr(ctx context.Context, touch func(*scope.Write) error, atOnce func() error, owners ...*tasks.Group) error {
 	if w := scope.WriteOf(ctx); w != nil {
 		for _, owner := range owners {
-			w.Hold(owner)
+			w.Hold(owner, true)
 		}
 		if err := touch(w); !errors.Is(err, fleet.ErrEnded) {
 			return err

@@ -46,7 +46,8 @@ func (own *ownLoader) departure() error {
 
 // ReadOrLoad is ReadOne with load in place of the loader.
 func (f *Fetcher) ReadOrLoad(ctx context.Context, key copies.Key, load func(context.Context) (any, error)) copies.Answer {
-	if c := (caller{ctx: ctx, own: &ownLoader{load: load}, in: scope.Of(ctx)}); f.loadsForWrite(c) {
+	if c := (caller{ctx: ctx, in: cmp.Or(scope.AfterFailure(ctx), scope.Of(ctx))}); c.in != nil && c.in.Write != nil {
+		c.own = &ownLoader{load: load}
 		return f.readOne(c, key)
 	}
 	present, leave := context.WithCancel(ctx)

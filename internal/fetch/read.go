@@ -57,8 +57,13 @@ func (f *Fetcher) ReadToKeep(ctx context.Context, key copies.Key) copies.Answer 
 		return failure(err)
 	}
 	defer committed.End()
-	return f.readOne(caller{ctx: ctx, in: committed}, key)
+	return f.readOne(caller{ctx: withoutValues{ctx}, in: committed}, key)
 }
+
+// withoutValues hides a transaction.
+type withoutValues struct{ context.Context }
+
+func (withoutValues) Value(any) any { return nil }
 
 func (f *Fetcher) readOne(c caller, key copies.Key) copies.Answer {
 	reads := []Read{{Key: key}}

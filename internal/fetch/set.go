@@ -15,8 +15,8 @@ func (f *Fetcher) Set(ctx context.Context, key copies.Key, value any) error {
 	flight := f.Table.Join(&copies.Flight{Key: key, Kind: copies.Private})
 	defer flight.Withdraw()
 	l := f.prepare(key, value)
-	stamp := f.Table.Judge.Stamp() // first, so that the Clear of a bypass that is not known yet voids it
-	if !l.cacheable() || f.Table.Judge.BypassLeft() > 0 {
+	stamp := f.Table.Judge.Terms().Stamp // first, so that the Clear of a bypass that is not known yet voids it
+	if now := clock.Now(); !l.cacheable() || f.Table.Judge.BypassLeft() > 0 || f.Table.Judge.MarkEnd(now, l.item.Tags()) > now {
 		return errors.Join(l.err, f.Fleet.Delete(ctx, key.Text))
 	}
 	f.Table.LimitSet(l.item, f.Fleet.ReplicaLag)

@@ -4,177 +4,102 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"slices"
-	"strconv"
+	"sync"
 	"time"
 
-	"github.com/tiercache/tiercache/internal/clock"
-	"github.com/tiercache/tiercache/internal/fleet/health"
-	"github.com/tiercache/tiercache/internal/tasks"
-	"github.com/tiercache/tiercache/l2"
+	"github.com/tiercache/tiercache/internal/fleet/outbox"
 )
 
-// lockCheckEvery is how often a waiter that is not woken asks again.
-const lockCheckEvery = time.Second
+// LateCommit is how long after a failed write its commit may still land. Its driver may have stopped
+// waiting, or lost the connection, with COMMIT on its way.
+const LateCommit = 5 * time.Second
 
-var errLockLost = errors.New("tier: the Update's lock was lost")
+// Lock is a writer's hold on keys. Keys that are not strong are held in an outage too, but then only
+// against this instance's callers.
+type Lock struct {
+	node         *Node
+	lost         func(error)
+	stopRenewing func()
+	localLocks   []func() // each releases one
 
-// lock implements destination. It asks for every key at once. On a conflict it keeps only the keys before
-// that one and waits there, so writers cannot deadlock.
-func (r *Remote) lock(ctx context.Context, l *Lock) (stopRenewing func(), err error) {
-	stopRenewing = l2.Renewing(func(ctx context.Context) { r.renew(ctx, l) })
-	if err := r.awaitHearing(ctx, l); err != nil {
-		return stopRenewing, err
-	}
-	if err := r.admit(ctx, l); err != nil {
-		return stopRenewing, err
-	}
-	answered := clock.Now()
-	since := r.Store.Clock.Remote(answered)
-	var wakeUps *WakeUps // of the key that is being waited for
-	defer func() { wakeUps.Stop() }()
-	var behind holder
-
-	for next := 0; next < len(l.keys); {
-		asked := l.keys[next:]
-		if wakeUps != nil {
-			asked = asked[:1]
-		}
-		taken, refusal := r.ask(ctx, l, asked, since, wakeUps != nil)
-		busy, err := refusal.Busy, refusal.Err
-		switch next += taken; {
-		case busy > 0 && behind.outstays(l.keys[next], refusal.Holder):
-			return stopRenewing, heldTooLong{behind.key}
-		case err == nil:
-			answered = clock.Now()
-		case errors.Is(err, l2.ErrDown), clock.Now().Sub(answered) > r.Patience():
-			return stopRenewing, err
-		default: // one slow reply is no outage: a heartbeat decides
-			_, busy = r.AwaitCheck(ctx, r.Store.Key(l.keys[next].Cache, l.keys[next].Text)), deafPollEvery
-		}
-		switch {
-		case taken == len(asked):
-			wakeUps.Stop()
-			wakeUps = nil
-		case wakeUps == nil: // ask once more, now that a wake-up cannot be missed
-			wakeUps = l.keys[next].cache.WakeUps(l.keys[next].Text)
-		case !wakeUps.Wait(ctx, min(busy, lockCheckEvery)):
-			return stopRenewing, ctx.Err()
-		}
-	}
-	if behind.since != 0 {
-		for _, key := range l.keys {
-			key.cache.localLocks.noteTurn(key.Text)
-		}
-	}
-	if !r.members.current() && r.Store.Reaches(r.Store.ControlKey()) {
-		_ = r.Sync(ctx) // the keys may have become strong; if this fails, so will the unlock's
-	}
-	return stopRenewing, ctx.Err()
+	mu   sync.Mutex  // held to change a key's Lock, which the renewals read
+	keys []keyChange // in the order in which every instance takes them
 }
 
-// holder is whom a writer waits for.
-type holder struct {
-	key   Key
-	id    int64
-	since clock.Time
+// lock invalidates keys and holds off their loads and other writers. For strong keys it returns only
+// when no instance can serve the old value. It calls lost if Redis turns out not to have a lock.
+// Its errors are ctx's, a heldTooLong and ErrUnavailable.
+func (n *Node) lock(ctx context.Context, keys []Key, lost func(error)) (_ *Lock, err error) {
+	l := &Lock{node: n, lost: lost}
+	slices.SortFunc(keys, func(a, b Key) int {
+		return cmp.Or(cmp.Compare(a.Cache.Name, b.Cache.Name), cmp.Compare(a.Text, b.Text))
+	})
+	for _, key := range slices.Compact(keys) {
+		release, err := key.lockHere(ctx)
+		if err != nil {
+			l.releaseLocalLocks()
+			return nil, err
+		}
+		l.keys, l.localLocks = append(l.keys, key.Cache.keyChange(key.Text)), append(l.localLocks, release)
+	}
+
+	l.stopRenewing, err = n.destination.lock(ctx, l)
+	locking := change{keys: l.keys}
+	n.applyHere(locking, receipt{})
+	// The roster is read after locking: whoever joins it later finds the lock.
+	if notices := locking.toConfirm(receipt{}); err == nil && len(notices) > 0 {
+		err = n.destination.confirm(ctx, notices, true)
+	}
+	if err == nil {
+		return l, nil
+	}
+	if l.abandon(); !errors.As(err, new(heldTooLong)) {
+		err = fmt.Errorf("%w: %w", ErrUnavailable, err)
+	}
+	return nil, cmp.Or(ctx.Err(), err)
 }
 
-// outstays notes who has a key now, and reports whether that one has been waited for long enough.
-func (h *holder) outstays(k keyChange, id int64) bool {
-	if key := (Key{k.cache, k.Text}); key != h.key || id != h.id || id == 0 { // 0 is nobody: others have their turn
-		*h = holder{key, id, clock.Now()}
-		k.cache.localLocks.noteTurn(k.Text)
-	}
-	return clock.Now().Sub(h.since) >= k.cache.LockPatience
+// heldTooLong ends a wait for a lock. The database cannot see that its holder may be waiting for this writer.
+type heldTooLong struct{ Key }
+
+func (e heldTooLong) Error() string {
+	return fmt.Sprintf("tier: another Update has had %v locked for over %v (LoadTimeout + 3 s). It may be waiting for a row or a key that this "+
+		"writer has: call Update before the transaction begins, or give it no keys and Delete inside it", e.Key, e.Cache.LockPatience)
 }
 
-// admit keeps a write from running that could not be followed by its invalidation.
-func (r *Remote) admit(ctx context.Context, l *Lock) error {
-	for _, key := range l.keys {
-		if !r.hasRoomFor(key.Invalidation) {
-			return outboxFull("keys of the NoLoader cache " + strconv.Quote(key.Cache))
-		}
-		if err := r.awaitTurn(ctx, key.cache, key.Text); err != nil && !errors.Is(err, l2.ErrDown) {
-			return err
-		}
-	}
-	return nil
-}
+func (heldTooLong) Unwrap() error { return context.DeadlineExceeded }
 
-// awaitHearing keeps a writer that cannot hear acknowledgements from holding readers up for nothing.
-func (r *Remote) awaitHearing(ctx context.Context, l *Lock) error {
-	strong := slices.ContainsFunc(l.keys, func(key keyChange) bool { return key.cache.agreed.Load().Strong })
-	for giveUp := clock.Now().Add(health.EchoLimit); strong && r.node.Ledger.Mode() == health.Deaf; {
-		if clock.Now() > giveUp || !tasks.Sleep(ctx, deafPollEvery) {
-			return errNoEcho
-		}
-	}
-	return nil
-}
-
-// ask returns how many of the keys, from the first, need no more asking, and what stopped it at the next.
-func (r *Remote) ask(ctx context.Context, l *Lock, keys []keyChange, waitingSince l2.Time, contended bool) (taken int, refusal l2.Result) {
-	asked, token := invalidations(keys), l2.NewToken()
-	for _, err := range r.addToFilters(ctx, asked) {
-		if !errors.Is(err, l2.ErrDown) { // else the unlock will defer that
-			return 0, l2.Result{Err: err}
-		}
-	}
-	for i := range asked {
-		asked[i].Lock.Token = cmp.Or(asked[i].Lock.Token, token) // a request that got no reply is repeated as it was
-	}
-	results := r.Store.LockEach(ctx, changes(asked), waitingSince, contended)
-
-	var surplus []keyChange
-	l.mu.Lock()
-	for i, result := range results {
-		key, down := keys[i], errors.Is(result.Err, l2.ErrDown)
-		switch {
-		case result.Busy > 0:
-			key.Lock = l2.Lease{}
-		case result.Err == nil:
-			key.Lock = result.Lock
-		case !down:
-			key.Lock = asked[i].Lock
-		}
-		switch {
-		case i > taken && key.Lock.Token != "":
-			surplus, key.Lock = append(surplus, key), l2.Lease{}
-		case i > taken:
-		case result.Busy == 0 && result.Err == nil:
-			taken++
-		case down && !key.cache.agreed.Load().Strong:
-			taken, l.localLocks = taken+1, append(l.localLocks, key.cache.localLocks.standIn())
-		default:
-			refusal = result
-		}
-		keys[i].Lock = key.Lock
-	}
-	l.mu.Unlock()
-	if len(surplus) > 0 {
-		r.send(ctx, change{keys: surplus, unlocks: true})
-	}
-	return taken, refusal
-}
-
-// renew adds the keys to their filters first, so that a lock never outlasts the last addition by more than a
-// filter build waits before its scan.
-func (r *Remote) renew(ctx context.Context, l *Lock) {
-	l.mu.Lock()
-	keys := invalidations(l.keys)
+// unlock invalidates the keys again and frees them. After a failed write, what is loaded within LateCommit
+// expires then. Its only error is ErrDeferred, for strong keys.
+func (l *Lock) unlock(ctx context.Context, failed bool) error {
+	defer l.releaseLocalLocks()
+	l.stopRenewing()
 	for i, key := range l.keys {
-		keys[i].Filtered = key.cache.agreed.Load().Filtered
-	}
-	l.mu.Unlock()
-	notAdded := r.addToFilters(ctx, keys)
-	var held []l2.Lease
-	for _, key := range keys {
-		if err := notAdded[key.Cache]; key.Lock.Key != "" && (err == nil || errors.Is(err, l2.ErrDown)) {
-			held = append(held, key.Lock)
+		key.cache.Sent.Add(1)
+		l.keys[i].Invalidation = key.cache.keyChange(key.Text).Invalidation // the fleet's settings may have changed
+		l.keys[i].Lock = key.Lock
+		if failed {
+			l.keys[i].Lag += LateCommit
 		}
 	}
-	if lost, _ := r.Store.Renew(ctx, held...); lost { // after a failure the next tick tries again
-		l.lost(errLockLost)
+	return l.node.settle(ctx, l.node.destination, change{keys: l.keys, unlocks: true})
+}
+
+// abandon frees the keys of a write that never ran, without waiting for Redis.
+func (l *Lock) abandon() {
+	defer l.releaseLocalLocks()
+	l.stopRenewing()
+	for _, key := range l.keys {
+		if key.Lock.Token != "" {
+			_ = l.node.Remote.postponeKeys([]outbox.Invalidation{key.Invalidation}, true) // what is owed is never refused
+		}
+	}
+}
+
+func (l *Lock) releaseLocalLocks() {
+	for _, release := range l.localLocks {
+		release()
 	}
 }

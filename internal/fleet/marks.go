@@ -23,7 +23,9 @@ const (
 	runningLead, stillRunning = 3 * time.Second, time.Second
 )
 
-// EndUnderMark is when a value must end whose load began before a lag deadline.
+// EndUnderMark is when a value must end whose load began before a lag deadline:
+//
+//	began -- ReplicaLag + LateCommit --> settled -- stillRunning --> beyond here, a write is running
 func (c *Cache) EndUnderMark(began, deadline clock.Time) clock.Time {
 	settled := began.Add(c.agreed.Load().ReplicaLag + LateCommit)
 	switch {
@@ -53,7 +55,7 @@ func (w *Running) noteMarks(keys []Key, marks []l2.KeyMark) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	for i := 0; w.updates > 0 && i < len(marks); i++ {
-		w.keys[keys[i]] = marks[i]
+		w.keys[keys[i]] = w.keys[keys[i]].Then(marks[i])
 	}
 }
 
@@ -117,7 +119,9 @@ func (n *Node) lagOf(target l2.Target) (lag time.Duration) {
 		}
 	}
 	if !oneCache && n.Remote != nil {
-		lag = max(lag, n.Remote.members.longestLag())
+		for _, settings := range n.Remote.members.allHonoured() {
+			lag = max(lag, settings.ReplicaLag)
+		}
 	}
 	return lag
 }
@@ -197,7 +201,7 @@ func (w *Running) sendMarks(ctx context.Context, marks ...*keptTarget) {
 	if to == n.Remote && !n.Remote.Store.Reaches(n.Remote.Store.ControlKey()) {
 		unmarked = nil
 	}
-	sent := n.send(ctx, to, change{targets: append(unmarked, records(marks, l2.TargetMark.Set)...)})
+	sent := n.send(ctx, to, change{targets: append(n.again(unmarked), records(marks, l2.TargetMark.Set)...)})
 	w.noteRecorded(marks, sent.err == nil)
 }
 

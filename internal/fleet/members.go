@@ -192,13 +192,10 @@ func (m *members) of(own l2.Settings) *agreement {
 	return new(m.strictest(own))
 }
 
-func (m *members) longestLag() (lag time.Duration) {
+func (m *members) allHonoured() []l2.Settings {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	for settings := range m.honoured {
-		lag = max(lag, settings.ReplicaLag)
-	}
-	return lag
+	return slices.Collect(maps.Keys(m.honoured))
 }
 
 var errNewSettings = errors.New("another instance has stricter settings, of which this one had not heard")

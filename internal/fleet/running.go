@@ -15,8 +15,11 @@ import (
 	"github.com/tiercache/tiercache/l2"
 )
 
+// MostLocks is how many keys one write may lock.
+const MostLocks = 1000
+
 // Running is a write that has not returned: an outermost Update, with those inside it. It holds what they
-// have locked (update.go) and touched (touch.go), and invalidates all of that when they end.
+// have locked (lock.go) and touched (touch.go), and invalidates all of that when they end.
 type Running struct {
 	id      uint64
 	locking *semaphore.Weighted // held by the Update that is taking locks
@@ -26,8 +29,8 @@ type Running struct {
 	returned bool // the outermost has
 	failed   bool // one has, and its commit may still land
 	locks    []*Lock
-	locked   map[Key]bool
-	owners   []*tasks.Group // whose Close waits for it
+	locked   map[Key]l2.Token // empty for one that is locked only on this instance
+	owners   []*tasks.Group   // whose Close waits for it
 
 	steps        []step
 	keys         map[Key]l2.KeyMark // zero while Redis has no mark on it
@@ -51,13 +54,25 @@ func (w *Running) Join() bool {
 	return w.updates > 0
 }
 
-// Hold has an owner's Close wait for the write, unless that is past waiting.
-func (w *Running) Hold(owner *tasks.Group) {
+// Hold has an owner's Close wait for the write. One that is closing refuses, unless the write is under way.
+func (w *Running) Hold(owner *tasks.Group, underWay bool) bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if w.updates > 0 && !slices.Contains(w.owners, owner) && (owner.Enter() || owner.EnterLate()) {
+	if slices.Contains(w.owners, owner) {
+		return true
+	}
+	held := w.updates > 0 && (owner.Enter() || (underWay && owner.EnterLate()))
+	if held {
 		w.owners = append(w.owners, owner)
 	}
+	return held
+}
+
+// Fail notes that an Update's write has not returned nil.
+func (w *Running) Fail() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.failed = true
 }
 
 // Failed reports whether any of its Updates has.
@@ -77,8 +92,11 @@ func (w *Running) Lock(ctx context.Context, n *Node, keys []Key, lost func(error
 	}
 	defer w.locking.Release(1)
 	// Only the holder of locking changes locked.
-	if keys = slices.DeleteFunc(keys, func(key Key) bool { return w.locked[key] }); len(keys) == 0 {
+	if keys = slices.DeleteFunc(keys, w.hasLocked); len(keys) == 0 {
 		return nil
+	}
+	if len(w.locked)+len(keys) > MostLocks {
+		return fmt.Errorf("tier: the Updates of one write have named more than %d keys, which stay locked until it returns: Delete them in place of that", MostLocks)
 	}
 	lock, err := n.lock(ctx, keys, lost)
 	if err != nil {
@@ -87,32 +105,31 @@ func (w *Running) Lock(ctx context.Context, n *Node, keys []Key, lost func(error
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.locks = append(w.locks, lock); w.locked == nil {
-		w.locked = make(map[Key]bool, len(keys))
+		w.locked = make(map[Key]l2.Token, len(keys))
 	}
 	for _, key := range lock.keys {
-		w.locked[Key{key.cache, key.Text}] = true
+		w.locked[Key{key.cache, key.Text}] = key.Lock.Token
 	}
 	return nil
 }
 
-// Ending is how one Update has ended.
-type Ending struct {
-	Outermost bool
-	Failed    bool // its write ran, and did not return nil
+func (w *Running) hasLocked(key Key) bool {
+	_, locked := w.locked[key]
+	return locked
 }
 
 // End is called once for each Update. Its only error is ErrDeferred, for what is strong.
 //
 // An Update that another goroutine runs with the write's context may outlast the outermost. The locks and marks
 // then stay for that one.
-func (w *Running) End(ctx context.Context, e Ending) (err error) {
+func (w *Running) End(ctx context.Context, outermost bool) (err error) {
 	w.mu.Lock()
-	w.updates, w.returned, w.failed = w.updates-1, w.returned || e.Outermost, w.failed || e.Failed
-	last, returned, steps, stopRenewing := w.updates == 0, w.returned, slices.Clone(w.steps), w.stopRenewing
-	w.mu.Unlock()
-	if !returned {
+	if w.updates, w.returned = w.updates-1, w.returned || outermost; !w.returned {
+		w.mu.Unlock()
 		return nil
 	}
+	last, steps, stopRenewing := w.updates == 0, slices.Clone(w.steps), w.stopRenewing
+	w.mu.Unlock()
 	if last && stopRenewing != nil {
 		stopRenewing()
 	}
@@ -149,7 +166,7 @@ func (n *Node) settle(ctx context.Context, to destination, ch change) error {
 	err := n.apply(ctx, to, ch)
 	switch {
 	case err == nil:
-	case !ch.promisesStrong():
+	case !n.promisesStrong(ch):
 		n.deferredLog.Do(func() {
 			n.Log.Warn("tier: a write has ended whose invalidation Redis has yet to take; it is sent until Redis does", "error", err)
 		})

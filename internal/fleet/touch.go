@@ -38,8 +38,8 @@ type nodeTarget struct {
 func (w *Running) Covers(key Key, tags []string) bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if _, touched := w.keys[key]; touched || w.locked[key] || len(w.targets) == 0 {
-		return touched || w.locked[key]
+	if _, touched := w.keys[key]; touched || w.hasLocked(key) || len(w.targets) == 0 {
+		return touched || w.hasLocked(key)
 	}
 	n := key.Cache.node
 	return w.targets[nodeTarget{n, l2.CacheTarget(key.Cache.Name)}] || slices.ContainsFunc(tags, func(tag string) bool {
@@ -67,7 +67,7 @@ func (w *Running) Delete(ctx context.Context, c *Cache, texts []string) (err err
 	for batch := range slices.Chunk(unmarked, Batch) {
 		ch := marking(batch)
 		sent := c.node.send(ctx, c.destination, ch)
-		failure := touchFailure(ctx, ch, c.node.confirm(ctx, c.destination, ch, sent))
+		failure := c.node.touchFailure(ctx, ch, c.node.confirm(ctx, c.destination, ch, sent))
 		if err = cmp.Or(err, failure); failure == nil {
 			w.noteMarks(batch, sent.marks)
 		}
@@ -85,18 +85,21 @@ func (w *Running) addKeys(c *Cache, texts []string) (unmarked []Key, wholeCache 
 	if w.keys == nil {
 		w.keys = make(map[Key]l2.KeyMark, len(texts))
 	}
-	s := w.stepFor(c)
+	var s *step
 	for _, text := range texts {
 		key := Key{c, text}
 		mark, touched := w.keys[key]
-		if w.locked[key] {
+		if w.locked[key] != "" { // the lock does all that a mark would
 			continue
+		}
+		if s == nil {
+			s = w.stepFor(c)
 		}
 		if s.keys = append(s.keys, key); !touched {
 			w.keys[key], wholeCache = l2.KeyMark{}, cmp.Or(w.kept.addKey(key, w.id), wholeCache)
 			c.countStrongMark(text, 1)
 		}
-		if mark == (l2.KeyMark{}) {
+		if mark == (l2.KeyMark{}) || c.agreed.Load().Strong { // whose last touch may not have been confirmed
 			unmarked = append(unmarked, key)
 		}
 	}
@@ -155,7 +158,7 @@ func (w *Running) void(ctx context.Context, s step) error {
 	ch := change{targets: slices.Concat(s.targets, records(marks, l2.TargetMark.Set)), voids: s.voids}
 	sent := s.node.send(ctx, s.to, ch)
 	w.noteRecorded(marks, sent.err == nil)
-	return cmp.Or(sent.refused, touchFailure(ctx, ch, s.node.confirm(ctx, s.to, ch, sent)))
+	return cmp.Or(sent.refused, s.node.touchFailure(ctx, ch, s.node.confirm(ctx, s.to, ch, sent)))
 }
 
 func (w *Running) addTargets(s step) (marks []*keptTarget, ended bool) {
@@ -164,7 +167,7 @@ func (w *Running) addTargets(s step) (marks []*keptTarget, ended bool) {
 	if w.updates == 0 {
 		return nil, true
 	}
-	if w.addStep(s); w.targets == nil {
+	if w.addTargetStep(s); w.targets == nil {
 		w.targets = map[nodeTarget]bool{}
 	}
 	for _, target := range s.targets {
@@ -176,9 +179,21 @@ func (w *Running) addTargets(s step) (marks []*keptTarget, ended bool) {
 	return marks, false
 }
 
+// addTargetStep lets neighbouring tags share a step.
+func (w *Running) addTargetStep(s step) {
+	if n := len(w.steps); n > 0 {
+		last := &w.steps[n-1]
+		if last.node == s.node && areTags(last.targets) && areTags(s.targets) && len(last.targets)+len(s.targets) <= Batch {
+			last.targets = append(last.targets, s.targets...)
+			return
+		}
+	}
+	w.addStep(s)
+}
+
 // touchFailure has a strong write roll back if its touch is not confirmed. Any other goes on.
-func touchFailure(ctx context.Context, ch change, err error) error {
-	if err == nil || !ch.promisesStrong() {
+func (n *Node) touchFailure(ctx context.Context, ch change, err error) error {
+	if err == nil || !n.promisesStrong(ch) {
 		return nil
 	}
 	return cmp.Or(ctx.Err(), fmt.Errorf("%w: a Strong cache cannot follow this write, so roll it back: %w", ErrUnavailable, tasks.Disown(err, ErrDeferred)))
@@ -189,7 +204,7 @@ func (w *Running) changesOf(s step, ended bool) iter.Seq[change] {
 	return func(yield func(change) bool) {
 		if len(s.targets) > 0 {
 			s.node.sweepBeforeForgetting(len(s.targets))
-			yield(change{targets: s.targets, voids: s.voids})
+			yield(change{targets: s.node.again(s.targets), voids: s.voids})
 			return
 		}
 		for batch := range slices.Chunk(s.keys, Batch) {
@@ -198,6 +213,20 @@ func (w *Running) changesOf(s step, ended bool) iter.Seq[change] {
 			}
 		}
 	}
+}
+
+// again returns what voids targets a second time. It spares the NoLoader values that have been Set since the first.
+func (n *Node) again(targets []l2.Target) []l2.Target {
+	if !n.Ledger.RetainsTags() && len(n.taggedWithoutLoader()) == 0 {
+		return targets
+	}
+	repeats := slices.Clone(targets)
+	for i, target := range targets {
+		if tag, ok := target.Tag(); ok {
+			repeats[i] = l2.TagTarget(validity.LoadedOnly + tag)
+		}
+	}
+	return repeats
 }
 
 func (w *Running) repeating(keys []Key, ended bool) (ch change) {

@@ -34,12 +34,19 @@ func (ch change) strong() bool {
 }
 
 // promisesStrong reports whether a strong cache's promise depends on the change being confirmed.
-func (ch change) promisesStrong() bool {
-	concerned := func(c *Cache) bool {
-		_, tags := ch.targets[0].Tag()
-		return c.agreed.Load().Strong && (c.Tagged || !tags)
+func (n *Node) promisesStrong(ch change) bool {
+	tags := areTags(ch.targets)
+	elsewhere := func(s l2.Settings) bool { return s.Strong && n.cache(s.Cache) == nil } // which may have tags
+	return slices.ContainsFunc(ch.keys, func(key keyChange) bool { return key.cache.agreed.Load().Strong }) ||
+		slices.ContainsFunc(ch.voids, func(c *Cache) bool { return c.agreed.Load().Strong && (c.Tagged || !tags) }) ||
+		(tags && n.Remote != nil && slices.ContainsFunc(n.Remote.members.allHonoured(), elsewhere))
+}
+
+func areTags(targets []l2.Target) (tags bool) {
+	if len(targets) > 0 {
+		_, tags = targets[0].Tag()
 	}
-	return slices.ContainsFunc(ch.voids, concerned) || slices.ContainsFunc(ch.keys, func(key keyChange) bool { return key.cache.agreed.Load().Strong })
+	return tags
 }
 
 // keyChange is the invalidation of one key.
@@ -113,7 +120,7 @@ func (n *Node) applyHere(ch change, sent receipt) {
 // throughout, they did so when it was taken, and nobody has loaded the key since.
 func (ch change) toConfirm(sent receipt) (notices []*invalidation.Message) {
 	if sent.recorded != nil {
-		if _, tags := ch.targets[0].Tag(); tags || ch.strong() {
+		if areTags(ch.targets) || ch.strong() {
 			notices = append(notices, sent.recorded)
 		}
 	}

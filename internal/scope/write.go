@@ -17,11 +17,14 @@ type Write struct {
 	turn chan struct{}
 }
 
-// NewWrite begins a write.
-func NewWrite() *Write {
-	w := &Write{Running: fleet.Begin(), turn: make(chan struct{}, 1)}
+// JoinOrBegin adds an Update to the write that it is inside, or else begins one.
+func JoinOrBegin(ctx context.Context) (w *Write, outermost bool) {
+	if w = WriteOf(ctx); w != nil && w.Join() {
+		return w, false
+	}
+	w = &Write{Running: fleet.Begin(), turn: make(chan struct{}, 1)}
 	w.stop, w.Stop = context.WithCancelCause(context.Background())
-	return w
+	return w, true
 }
 
 // Stopped ends when Stop is called.
@@ -35,10 +38,12 @@ func WriteOf(ctx context.Context) *Write {
 	return nil
 }
 
-// OutlivesFailure reports whether ctx is that of a write which has failed, so that a value made there may have been rolled back.
-func OutlivesFailure(ctx context.Context) bool {
-	s, _ := ctx.Value(contextKey{}).(*Scope)
-	return s != nil && s.Write != nil && s.Write.Failed()
+// AfterFailure returns the Scope of ctx, over or not, if its write has failed. A value made there may have been rolled back.
+func AfterFailure(ctx context.Context) *Scope {
+	if s, _ := ctx.Value(contextKey{}).(*Scope); s != nil && s.Write != nil && s.Write.Failed() {
+		return s
+	}
+	return nil
 }
 
 // Update begins the Scope of one Update of a write. Its context also ends with stop, until End.

@@ -1,5 +1,5 @@
 -- invalidate: removes the record and lease of each key, and a lock that the caller holds.
--- Given a new record it stores that, unless the key is locked or the command comes after its deadline.
+-- Given a new record it stores that, unless the key is locked or marked, or the command comes after its deadline.
 -- Given a spare, it leaves a record that is no older than the write. Given a mark, it lifts that.
 local lag, token, spare, record, deadline = tonumber(ARGV[1]), ARGV[2], ARGV[3], ARGV[4], tonumber(ARGV[5])
 local ownMark, markBefore = tonumber(ARGV[7]), tonumber(ARGV[8])
@@ -22,7 +22,8 @@ local function invalidateGuarded(key)
     saveGuard()
     return false, true
   end
-  local stored = record ~= '' and guard.kind ~= LOCK and now <= deadline and not refused(save(record))
+  local marked = covered > now + lag + 1000 -- further than by a write that has ended well
+  local stored = record ~= '' and guard.kind ~= LOCK and not marked and now <= deadline and not refused(save(record))
   if not stored then clear() end
   return stored or unbroken, false
 end

@@ -121,6 +121,7 @@ var _ = Describe("A transaction inside Client.Update", func() {
 					defer pinned.Close()
 					Expect(write.end(ErrRolledBack)).To(MatchError(ErrRolledBack))
 					Expect(a.Set(inside, "ann", 70)).To(Succeed(), "by a goroutine that is late")
+					Expect(a.GetOrLoad(inside, "ann", func(context.Context) (int, error) { return 70, nil })).To(Equal(70))
 					last, _ := pinned.Value()
 					Expect(last).To(Equal(100))
 					Expect(pages.Get(ctx, "ann")).To(Equal(100))
@@ -182,6 +183,39 @@ var _ = Describe("A transaction inside Client.Update", func() {
 			Expect(a.Lookup(inside, "cat")).To(BeGoldFrom(tier.SourceLoader, 1))
 			Eventually(w.KeysLoaded).Should(ContainElement("cat"))
 			Expect(b.Get(ctx, "cat")).To(Equal(100))
+		})
+
+		It("deletes a tag of NoLoader values once, and of loaded ones again", func() {
+			start()
+			sessions := w.Wallets(a.Server, TaggedByID, func(c *WalletConfig) { c.Name, c.Load, c.NoLoader = "session", nil, true })
+			Expect(sessions.Set(ctx, "ann", 1)).To(Succeed())
+			write := beginWrite(a)
+			Expect(a.Client.DeleteTags(write.ctx, "ann")).To(Succeed())
+			Expect(sessions.Get(ctx, "ann")).Error().To(MatchError(tier.ErrNotFound))
+			Expect(sessions.Set(write.ctx, "ann", 2)).To(Succeed())
+			b.HoldsInL1("ann", 100)
+			w.DB.Set("ann", 70)
+			Expect(write.end(nil)).To(Succeed())
+			Expect(sessions.Get(ctx, "ann")).To(Equal(2))
+			Expect(a.Get(ctx, "ann")).To(Equal(70))
+			Eventually(b.Gold("ann"), time.Second).Should(Equal(70))
+		})
+
+		It("lifts the mark of a key that it has given twice", VirtualOnly, func() {
+			start()
+			Expect(a.Client.Update(ctx, func(ctx context.Context) error { return a.Delete(ctx, "ann", "ann") })).To(Succeed())
+			time.Sleep(time.Millisecond)
+			Expect(loadsOver(w, 100, a, b)).To(Equal(1))
+		})
+
+		It("is waited for by the Close of a cache whose key an Update inside it has locked", func() {
+			start()
+			write := beginWrite(a)
+			Expect(a.Update(write.ctx, "ann", nothing)).To(Succeed())
+			closed := BeginWrite(func() error { return a.Close(ctx) })
+			Consistently(closed).ShouldNot(Receive())
+			Expect(write.end(nil)).To(Succeed())
+			Eventually(closed).Should(Receive(Succeed()))
 		})
 
 		It("caches nothing that GetOrLoad's function returns", func() {
@@ -347,6 +381,16 @@ var _ = Describe("A transaction inside Client.Update", func() {
 				Expect(b.Get(ctx, "ann")).To(Equal(70))
 			}, Entry("having touched first", true), Entry("having touched last", false))
 
+			It("has another's late Set store nothing under its "+touch.name, VirtualOnly, func() {
+				start()
+				Expect(touch.do(beginWrite(a).ctx, a, "ann")).To(Succeed())
+				time.Sleep(time.Millisecond)
+				Expect(b.Set(ctx, "ann", 100)).To(Succeed())
+				commitAndDie(a, "ann")
+				time.Sleep(markTime)
+				Expect(b.Get(ctx, "ann")).To(Equal(70))
+			})
+
 			It("goes on if Redis is away for its "+touch.name+", and has its mark once Redis is back", VirtualOnly, func() {
 				start()
 				a.LoseRedis()
@@ -397,6 +441,27 @@ var _ = Describe("A transaction inside Client.Update", func() {
 			Expect(b.Get(ctx, "ann")).To(Equal(100))
 			Eventually(a.Link.Capture(testenv.Script("mark")).Answered()).Should(BeClosed())
 			Expect(a.Lookup(ctx, "ann")).To(BeGoldFrom(tier.SourceL2, 100))
+		})
+
+		It("marks a key that it could lock only on its own instance", VirtualOnly, func() {
+			start()
+			b.HoldsInL1("ann", 100)
+			a.LoseRedis()
+			write := beginWrite(a)
+			Expect(a.Update(write.ctx, "ann", nothing)).To(Succeed())
+			a.RegainRedis()
+			Expect(a.Delete(write.ctx, "ann")).To(Succeed())
+			commitAndDie(a, "ann")
+			time.Sleep(markTime)
+			Expect(b.Get(ctx, "ann")).To(Equal(70))
+		})
+
+		It("is told to roll back if Redis is away for a tag that another instance's Strong cache may have", func() {
+			start()
+			w.Wallets(b.Server, TaggedByID, StrongReads, func(c *WalletConfig) { c.Name = "strong" })
+			time.Sleep(time.Second) // a heartbeat brings the fleet's settings
+			a.LoseRedis()
+			Expect(a.Client.DeleteTags(beginWrite(a).ctx, "ann")).To(MatchError(tier.ErrUnavailable))
 		})
 
 		It("marks a key again whose mark Redis has lost", VirtualOnly, func() {

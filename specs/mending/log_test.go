@@ -336,7 +336,8 @@ var _ = Describe("A master's log", VirtualOnly, func() {
 		})
 
 		It("has a write replayed while the master of its cache's filter is away", func() {
-			f := startWarm(testenv.Cluster, func(c *WalletConfig) { c.Name = "unused" })
+			f := &warmFleet{World: OwnWorld(testenv.Cluster)}
+			f.ids = f.SignUp("player", 60, 100)
 			f.a = f.StartForOutage(filteredBy(f.World))
 			Eventually(f.a.Stats, 20*time.Second).Should(HaveField("FilterReady", true))
 			memory := f.Redis.Memory
@@ -348,7 +349,6 @@ var _ = Describe("A master's log", VirtualOnly, func() {
 			goBack()
 			Expect(f.a.Client.Stats().Replayed).To(BeEquivalentTo(1))
 			crash(f.a)
-			crash(f.b)
 		})
 
 		It("removes no value when one instance's link blinks", func() {

@@ -137,7 +137,12 @@ func (t *Tail) setAside(now clock.Time) (unsure []entry) {
 			t.aside = append(t.aside, e)
 		}
 	}
-	t.aside, t.asideUntil = t.aside[max(len(t.aside)-int(t.Span), 0):], now.Add(lateMessage)
+	const unit = 64 // bytes to a number
+	first := len(t.aside)
+	for room := t.Span; first > 0 && room > 0; first-- {
+		room -= 1 + int64(len(t.aside[first-1].Body))/unit
+	}
+	t.aside, t.asideUntil = slices.Clone(t.aside[first:]), now.Add(lateMessage)
 	return unsure
 }
 

@@ -147,6 +147,9 @@ func (j *Judge) ExpectUnmarkedWrites(d time.Duration) {
 // AnyTag stands for the tags of an answer that has none to show. It is too long to be a real one.
 var AnyTag = strings.Repeat("*", l2.MaxTagLen+1)
 
+// LoadedOnly, before a tag, makes a tag whose deletion is that one's for the caches that have a loader.
+const LoadedOnly = "\x00loaded:"
+
 func (j *Judge) lastVoiding(tags []string) voiding {
 	if len(tags) == 0 {
 		return j.caches[j.Cache]
@@ -160,6 +163,8 @@ func (j *Judge) lastNamed(tags []string) voiding {
 	for _, tag := range tags {
 		if v = v.join(j.tags[tag]); tag == AnyTag {
 			v = v.join(j.lastTag)
+		} else if j.anyLoadedOnly && !j.NoLoader {
+			v = v.join(j.tags[LoadedOnly+tag])
 		}
 	}
 	return v

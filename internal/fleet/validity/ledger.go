@@ -5,6 +5,7 @@ package validity
 
 import (
 	"math"
+	"strings"
 	"sync"
 	"sync/atomic"
 
@@ -34,20 +35,21 @@ type Ledger struct {
 	Clock   *l2.Clock // Redis's
 	changed func()
 
-	mu         sync.RWMutex
-	doubtedAt  Seq
-	joined     Seq // the start of this instance's unbroken membership in the roster
-	epochBegan Seq
-	latest     l2.Stamp
-	synced     int64 // every record up to this counter is known
-	caches     map[string]voiding
-	tags       map[string]voiding
-	tagOrder   []deletedTag // oldest first, for pruning
-	allTags    voiding
-	lastTag    voiding
-	doubts     doubts
-	bypasses   map[string]bypass // they outlast epochs
-	marks      marks
+	mu            sync.RWMutex
+	doubtedAt     Seq
+	joined        Seq // the start of this instance's unbroken membership in the roster
+	epochBegan    Seq
+	latest        l2.Stamp
+	synced        int64 // every record up to this counter is known
+	caches        map[string]voiding
+	tags          map[string]voiding
+	tagOrder      []deletedTag // oldest first, for pruning
+	allTags       voiding
+	lastTag       voiding
+	anyLoadedOnly bool
+	doubts        doubts
+	bypasses      map[string]bypass // they outlast epochs
+	marks         marks
 }
 
 // voiding is the last time that a target was voided.
@@ -210,7 +212,7 @@ func (l *Ledger) void(target l2.Target, counter int64, at clock.Time) {
 		l.allTags = raise(l.allTags, true)
 	} else if v := raise(l.tags[tag], true); v != l.tags[tag] {
 		l.tags[tag], l.tagOrder = v, append(l.tagOrder, deletedTag{tag, v.seq})
-		l.lastTag = l.lastTag.join(v)
+		l.lastTag, l.anyLoadedOnly = l.lastTag.join(v), l.anyLoadedOnly || strings.HasPrefix(tag, LoadedOnly)
 		l.pruneTags()
 	}
 }

@@ -60,7 +60,7 @@ func (m *marks) latest(on uint64) (end clock.Time) {
 // MarkEnd is the end of the marks on the cache's Clear and on the tags, for a load that began at some time.
 func (j *Judge) MarkEnd(began clock.Time, tags []string) clock.Time {
 	last := clock.Time(j.markedUntil.Load())
-	if began >= last {
+	if began >= last || j.NoLoader {
 		return 0
 	}
 	j.mu.RLock()
