@@ -18,7 +18,7 @@ var (
 	acquireScript    = assemble("common", "layout", "acquire_cold", "entry", "acquire")
 	renewScript      = assemble("common", "layout", "entry", "renew")
 	releaseScript    = assemble("common", "layout", "release_quiet", "entry", "release")
-	invalidateScript = assemble("invalidate_plain", "common", "layout", "invalidate")
+	invalidateScript = assemble("invalidate_plain", "common", "layout", "invalidate_marked", "invalidate")
 	putScript        = assemble("common", "layout", "entry", "put")
 	lockScript       = assemble("common", "layout", "entry", "lock")
 	markScript       = assemble("common", "layout", "entry", "mark")
