@@ -3,13 +3,20 @@ SOAK ?= 5m
 SIM ?= 5m
 FUZZTIME ?= 10s
 
-.PHONY: test quick sim lint soak fuzz bench
+.PHONY: test test-library test-recipes quick sim lint soak fuzz bench
 
 # Every spec, Example and fuzz seed, under the race detector. Many wait for servers, so packages overlap.
 # TOPOLOGIES=all also runs on each real topology the specs that virtual time is enough for.
 test:
-	scripts/with-servers redis mariadb postgres promtool -- go test -race -count=1 -p 6 -timeout 30m ./...
+	scripts/with-servers redis mariadb postgres promtool -- $(MAKE) --no-print-directory -j 2 test-library test-recipes
 	go test -count=1 ./l1 -ginkgo.label-filter=popularity
+
+test-library:
+	go test -race -count=1 -p 6 -timeout 30m ./...
+
+# LONG=1 adds the slow specs.
+test-recipes:
+	go test -C examples/transactions -race -count=1 ./...
 
 # What needs no server: the library's behaviour in virtual time, the simulation, and the small parts.
 quick:
