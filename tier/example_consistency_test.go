@@ -64,7 +64,7 @@ func ExampleConfig_strong() {
 
 	wallets, err := tier.New(client, tier.Config[int64, int]{
 		Name: "wallet", Load: loadGold, L1TTL: time.Minute, RefreshAfter: 30 * time.Minute, L2TTL: time.Hour,
-		Strong: true, // on every instance
+		Strong: true,
 	})
 	if err != nil {
 		log.Fatal(err)

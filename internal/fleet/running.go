@@ -166,6 +166,8 @@ func (n *Node) settle(ctx context.Context, to destination, ch change) error {
 	err := n.apply(ctx, to, ch)
 	switch {
 	case err == nil:
+	case !n.promisesStrong(ch) && ctx.Err() != nil: // only its caller has left
+		return nil
 	case !n.promisesStrong(ch):
 		n.deferredLog.Do(func() {
 			n.Log.Warn("tier: a write has ended whose invalidation Redis has yet to take; it is sent until Redis does", "error", err)

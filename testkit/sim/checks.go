@@ -132,7 +132,7 @@ func (c *checker) checkValue(r read) {
 func (c *checker) checkUpdates() {
 	for n, w := range c.writes {
 		switch {
-		case w.runs > 1, w.runs == 1 && w.bodyErr != nil && !errors.Is(w.err, errRolledBack) && !errors.Is(w.err, w.bodyErr),
+		case w.runs > 1, w.runs == 1 && w.bodyErr != nil && !errors.Is(w.err, errRolledBack) && fmt.Sprint(w.err) != w.bodyErr.Error(),
 			w.runs == 1 && w.bodyErr != nil && errors.Is(w.err, tier.ErrDeferred),
 			w.runs == 1 && (errors.Is(w.err, tier.ErrUnavailable) || errors.Is(w.err, tier.ErrClosed)):
 			c.violate("Update's result is true", w.row, w.began.at, w.span, "write ran %d times and returned %q, but Update returned %q", w.runs, w.bodyErr, w.err)

@@ -92,7 +92,7 @@ func (c *checker) brokenAfter(w write, r read, lag time.Duration) string {
 // markerInDoubt reports whether the marker that ends the life of a load just after the write may be gone.
 func (c *checker) markerInDoubt(w write) bool {
 	return c.lostKey(w.row, w.began.at, c.markedUntil(w)) || c.unsettled(w.began.at, c.markedUntil(w)) ||
-		slices.ContainsFunc(c.faults, func(f *fault) bool { return c.looksLikeLoss(f) && f.touches(w.began.at-settleTime, w.ended.at) })
+		slices.ContainsFunc(c.faults, func(f *fault) bool { return c.looksLikeLoss(f) && f.touches(w.began.at-settleTime, c.markedUntil(w)) })
 }
 
 func (c *checker) markedUntil(w write) time.Duration {

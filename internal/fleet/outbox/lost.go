@@ -33,7 +33,11 @@ func TurnFor(remembered, ownOrClaimed bool) Turn {
 // patience is how long each Turn waits after the last sign that a replay is under way.
 var patience = [...]time.Duration{Now: 0, IfNobodyDoes: 500 * time.Millisecond, IfNobodyCan: 2500 * time.Millisecond}
 
-const afterFailure = 200 * time.Millisecond
+const (
+	afterFailure = 200 * time.Millisecond
+	// Of two Sets that began within racing, the later in the log was stored. Past that, it is an old one's replay.
+	racing = 10 * time.Millisecond
+)
 
 // Lost is an entry that a log has lost, and what makes up for it.
 type Lost struct {
@@ -102,7 +106,7 @@ func (o *Outbox) countLost(e *Lost, sign int) {
 		n := name{key.Cache, key.Text}
 		d := o.debt(n)
 		if d.replays += sign; sign > 0 {
-			if d.Spare.Since != 0 { // the later write's value is the one to spare, whichever began first
+			if d.Spare.Since != 0 && key.Spare.Since.Sub(d.Spare.Since) < racing {
 				key.Spare = l2.Spare{Since: max(key.Spare.Since, d.Spare.Since), Checksum: d.Spare.Checksum}
 			}
 			d.merge(key)
