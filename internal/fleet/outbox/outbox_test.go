@@ -191,6 +191,16 @@ var _ = Describe("An Outbox", func() {
 			Expect(after(3 * time.Second).Mends).To(ConsistOf(mark(5)))
 		})
 
+		DescribeTable("spares, of two Sets, the one that was stored last", func(laterBegan time.Duration, spared int) {
+			first, later := session("ann", now.Add(time.Hour)), session("ann", now.Add(time.Hour+laterBegan))
+			first.Spare.Checksum, later.Spare.Checksum = 1, 2
+			o.AddLost("0", []outbox.Lost{lost(1, outbox.Now, first), lost(2, outbox.Now, later)}, now, 0)
+			Expect(due(10).Keys).To(ConsistOf(HaveField("Spare.Checksum", BeEquivalentTo(spared))))
+		},
+			Entry("though it began a moment before the other", -time.Millisecond, 2),
+			Entry("though an old one's replay follows it in the log", -time.Second, 1),
+		)
+
 		It("drops what another has replayed, and waits on for as long as that goes on", func() {
 			o.AddLost("0", []outbox.Lost{lost(1, outbox.IfNobodyDoes, wallet("ann"), wallet("bob")), lost(2, outbox.IfNobodyDoes, wallet("bob"))}, now, 0)
 			o.Mended([]invalidation.Mark{mark(1)}, now.Add(time.Second))
