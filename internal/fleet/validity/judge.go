@@ -147,7 +147,7 @@ func (j *Judge) ExpectUnmarkedWrites(d time.Duration) {
 // AnyTag stands for the tags of an answer that has none to show. It is too long to be a real one.
 var AnyTag = strings.Repeat("*", l2.MaxTagLen+1)
 
-// LoadedOnly, before a tag, makes a tag whose deletion is that one's for the caches that have a loader.
+// LoadedOnly goes before a tag, to delete it only in the caches that have a loader.
 const LoadedOnly = "\x00loaded:"
 
 func (j *Judge) lastVoiding(tags []string) voiding {
