@@ -45,6 +45,8 @@ type fault struct {
 	broadcasts int       // heard while a server was full
 }
 
+const deposedMaster = "a deposed master"
+
 var (
 	aKill  = faultKind{"a kill", endsInstance, kill}
 	aClose = faultKind{"a hurried Close", endsInstance, closeInstance}
@@ -78,7 +80,7 @@ var (
 		{"a rollback without the writer", losesWrites, rollBackWithoutWriter},
 		{"a writer late for a rollback", interrupts, rollBackAheadOfWriter},
 		{"a lagging replica", losesWrites, promoteLaggard},
-		{"a deposed master", losesWrites, depose},
+		{deposedMaster, losesWrites, depose},
 	}
 	faultKinds = slices.Concat(commonFaults, clusterFaults)
 )

@@ -84,6 +84,9 @@ func (c *checker) deserted(w write, r read) bool {
 // mayHaveDeserted reports whether a fault's victim may have looked as if it had vanished with deferred writes:
 // it had some, or no other instance had all of Redis when it fell silent.
 func (c *checker) mayHaveDeserted(f *fault) bool {
+	if f.name == deposedMaster { // to those on its successor, the others fall silent
+		return true
+	}
 	if f.victim == nil || (f.harm != endsInstance && f.harm != interrupts) {
 		return false
 	}
@@ -91,7 +94,7 @@ func (c *checker) mayHaveDeserted(f *fault) bool {
 		return i != f.victim && i.life.began.at+time.Second < f.began.at && i.life.ended.at > f.ended.at+lockTerm+time.Second
 	})
 	return !witnessed || slices.ContainsFunc(c.faults, func(other *fault) bool {
-		return other != f && (other.harm == interrupts || other.harm == losesWrites) && other.touches(f.began.at-settleTime, f.ended.at+lockTerm)
+		return other != f && (other.harm == interrupts || other.harm == losesWrites) && other.touches(f.began.at-settleTime, f.ended.at+lockTerm+time.Second)
 	}) || slices.ContainsFunc(slices.Concat(c.writes, c.sessionWrites), func(w write) bool {
 		return w.by == f.victim && errors.Is(w.err, tier.ErrDeferred) && w.touches(f.began.at-time.Second, f.ended.at)
 	})
