@@ -19,6 +19,7 @@ import (
 	"github.com/tiercache/tiercache/internal/fleet"
 	"github.com/tiercache/tiercache/internal/scope"
 	"github.com/tiercache/tiercache/internal/tasks"
+	"github.com/tiercache/tiercache/internal/traits"
 )
 
 // Options set up a Client.
@@ -70,6 +71,7 @@ func (o *Options) check() error {
 // Client is a process's connection to the other instances. It is safe for concurrent use.
 type Client struct {
 	node        *fleet.Node
+	home        *traits.Home
 	loadContext func(context.Context) context.Context
 	outageGrace time.Duration
 	clock       *clock.Coarse
@@ -99,7 +101,7 @@ func Open(opts Options) (*Client, error) {
 		return nil, fmt.Errorf("tier: Options.Redis: %w", err)
 	}
 	return &Client{node: node, loadContext: opts.LoadContext, outageGrace: cmp.Or(opts.OutageGrace, 5*time.Second), clock: clock.NewCoarse(),
-		tasks: tasks.NewGroup(), writes: tasks.NewGroup(), caches: map[string]*core{}}, nil
+		home: newHome(opts.Redis, prefix, node), tasks: tasks.NewGroup(), writes: tasks.NewGroup(), caches: map[string]*core{}}, nil
 }
 
 // add returns false if the Client is closed.
@@ -132,6 +134,7 @@ func (c *Client) DeleteTags(ctx context.Context, tags ...string) error {
 // if it cannot. The Redis client stays open.
 func (c *Client) Close(ctx context.Context) error {
 	return c.tasks.Close(ctx, func(drain func() error) error {
+		c.home.Close(ctx)
 		c.mu.Lock()
 		caches := slices.Collect(maps.Values(c.caches))
 		c.caches = nil

@@ -26,7 +26,7 @@ func build[K comparable, V any](client *Client, cfg *Config[K, V], derived bool)
 	c := &Cache[K, V]{clock: client.clock, normalize: cfg.Normalize, fallback: cfg.Fallback}
 	c.core.client, c.core.settings = client, settingsOf(cfg, derived)
 	c.keys = keyed[K]{core: &c.core, normalize: cfg.Normalize}
-	c.carrier = traits.Carry(traits.Traits{NoLoader: cfg.NoLoader, Log: client.node.Log})
+	c.carrier = traits.Carry(traits.Traits{NoLoader: cfg.NoLoader, Derived: derived, Normalized: cfg.Normalize != nil, Log: client.node.Log, Home: client.home})
 	if err := client.tasks.Do(func() error { return c.open(cfg) }); err != nil {
 		return nil, c.core.named(err)
 	}

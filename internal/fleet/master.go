@@ -3,6 +3,7 @@ package fleet
 import (
 	"context"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/tiercache/tiercache/internal/clock"
@@ -19,6 +20,9 @@ type master struct {
 	tag    string
 	pulse  *pulse
 	alarm  *clock.Alarm // for what the tail asks, and for publishing what is held
+
+	readers  atomic.Int32 // calls of readToHead
+	stepping sync.RWMutex // shared by the steps under way
 
 	mu      sync.Mutex
 	place   l2.Place
@@ -76,6 +80,8 @@ func (m *master) wake() {
 // step tells the tail of an event, and performs the effects.
 func (m *master) step(event trust.Event) {
 	r := m.remote
+	m.stepping.RLock()
+	defer m.stepping.RUnlock()
 	m.mu.Lock()
 	m.tail.Span = tailSpan / int64(len(r.masters.all()))
 	do := m.tail.Step(event, clock.Now())
@@ -145,6 +151,9 @@ func (m *master) begin(place l2.Place) *l2.Check {
 	defer m.mu.Unlock()
 	m.breaker.BeginBeat()
 	check := &l2.Check{Place: place, Query: m.tail.Query(clock.Now()), Flush: m.urgent}
+	if check.ReadFrom == 0 && m.readers.Load() > 0 {
+		check.ReadFrom = m.tail.Cursor().Number
+	}
 	m.place, m.urgent = place, false
 	return check
 }
@@ -153,7 +162,7 @@ func (m *master) begin(place l2.Place) *l2.Check {
 func (m *master) takeIn(check *l2.Check, report *l2.Report) {
 	m.mu.Lock()
 	if m.moving = report == nil; !m.moving {
-		m.last = l2.Report{Term: report.Term, Published: report.Published}
+		m.last = l2.Report{Head: report.Head, Term: report.Term, Published: report.Published}
 	}
 	m.mu.Unlock()
 	switch {

@@ -17,12 +17,13 @@ import (
 	"github.com/tiercache/tiercache/internal/chance"
 	"github.com/tiercache/tiercache/internal/fleet/health"
 	"github.com/tiercache/tiercache/internal/fleet/validity"
+	"github.com/tiercache/tiercache/internal/traits"
 	"github.com/tiercache/tiercache/invalidation"
 )
 
 // Errors that package tier exports and documents.
 var (
-	ErrDeferred    = errors.New("tier: invalidation applied here, but not yet everywhere")
+	ErrDeferred    = traits.ErrDeferred
 	ErrUnavailable = errors.New("tier: Redis is unavailable")
 )
 

@@ -5,8 +5,11 @@ import "log/slog"
 
 // Traits is what a cache says of itself. The zero value is that of a cache with a loader.
 type Traits struct {
-	NoLoader bool         // nothing can bring its values back
-	Log      *slog.Logger // its Client's
+	NoLoader   bool         // nothing can bring its values back
+	Derived    bool         // its invalidations stay on this instance
+	Normalized bool         // it has Normalize
+	Log        *slog.Logger // its Client's
+	Home       *Home        // nil if it is no tier.Cache
 }
 
 // Carrier gives its traits to the cache that embeds it, and to whatever embeds that cache.

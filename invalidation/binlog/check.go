@@ -58,7 +58,7 @@ func (s server) checkSettings() (logStatus, error) {
 
 // Check also refuses rules that could never match, which would otherwise fail in silence, and a
 // user who may not read the log.
-func (d *database) Check(ctx context.Context) error {
+func (d *database) Check(ctx context.Context, _ position) error {
 	return d.withServer(ctx, func(s server) error { return d.check(ctx, s) })
 }
 

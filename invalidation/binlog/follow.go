@@ -44,6 +44,9 @@ func (d *database) Follow(ctx context.Context, term *follow.Term[position]) erro
 	return err
 }
 
+// Retire has nothing to free: the server keeps no state for a reader of its log.
+func (d *database) Retire(context.Context, follow.Former[position]) error { return nil }
+
 // tail reads the log from a position, or from its end if that is zero.
 func (d *database) tail(ctx context.Context, s server, term *follow.Term[position], from position) error {
 	status, err := s.checkSettings()

@@ -69,6 +69,13 @@ func (r *reader) Read(_ context.Context, event *replication.BinlogEvent) error {
 	return r.read(event)
 }
 
+// Mark notes where the log ends now.
+func (r *reader) Mark(context.Context) (passed func() bool, err error) {
+	status, err := r.status()
+	end := mysql.Position{Name: status.end.File, Pos: status.end.Offset}
+	return func() bool { return mysql.Position{Name: r.at.File, Pos: r.at.Offset}.Compare(end) >= 0 }, err
+}
+
 func (r *reader) read(event *replication.BinlogEvent) error {
 	header := event.Header
 	switch e := event.Event.(type) {

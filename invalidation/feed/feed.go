@@ -21,11 +21,14 @@ const MaxMessageSize = message.MaxSize
 // ErrUnreadable marks a message that no retry will help. Match it with errors.Is.
 var ErrUnreadable = errors.New("feed: unreadable message")
 
-// Cache is what a feed needs of a cache. A *tier.Cache is one.
+var errNoRules = errors.New("feed: no rules: make the feed with New")
+
+// Cache is what a feed needs of a cache. A *tier.Cache is one, unless it is derived.
 //
 // A feed that cannot tell which keys have changed clears the cache. One with NoLoader it keeps, and logs
 // a warning; only a plain message or a TRUNCATE of the rule's table clears that. It knows such a cache
-// as a *tier.Cache, or as a type that embeds one. Any other type counts as having a loader.
+// as a *tier.Cache, or as a type that embeds one. Any other type counts as having a loader, and tells a feed
+// neither its Redis nor its prefix.
 type Cache[K comparable] interface {
 	// Name is how plain messages refer to the cache.
 	Name() string
@@ -35,7 +38,7 @@ type Cache[K comparable] interface {
 	Clear(ctx context.Context) error
 }
 
-// Rule says what invalidates a cache. [Table] and [Plain] make rules, and [New] checks them.
+// Rule says what invalidates a cache. [Table], [Whole] and [Plain] make rules, and [New] checks them.
 type Rule struct{ rule change.Rule }
 
 // Table invalidates a key of cache whenever a row with that key is inserted, updated or deleted.
@@ -46,6 +49,17 @@ type Rule struct{ rule change.Rule }
 func Table[K comparable](cache Cache[K], table string, columns ...string) Rule {
 	return Rule{change.TableRule[K](cache, table, columns)}
 }
+
+// Whole clears cache at any change to table. It suits a small table that is read as one value, such as a
+// price list, or one whose rows do not name the keys.
+func Whole[K comparable](cache Cache[K], table string) Rule {
+	return Rule{change.WholeRule[K](cache, table)}
+}
+
+// Ignore skips an update that changes only these columns, which the cache's loader must not read. It needs
+// the old row: where the log lacks that, the update invalidates, with one warning. Follow refuses a column
+// that the table does not have.
+func (r Rule) Ignore(columns ...string) Rule { return Rule{r.rule.Ignoring(columns)} }
 
 // Plain lets plain messages name a cache that has no [Table] rule.
 func Plain[K comparable](cache Cache[K]) Rule {
@@ -71,18 +85,37 @@ func New(rules ...Rule) (*Feed, error) {
 	return (*Feed)(set), nil
 }
 
+// Sync returns once every commit made before the call has been invalidated on this instance, and
+// everywhere for Strong caches. Call it after a commit that the next read must see. It works on any
+// instance that runs postgres.Follow or binlog.Follow, active or standing by, and waits for that to start, so
+// it also tells when the feed is ready.
+//
+// When ctx ends first, Redis is away or Follow has ended, its error matches tier.ErrDeferred: the write
+// stands. On a feed that reads only a stream or a queue it is another error.
+func (f *Feed) Sync(ctx context.Context) error {
+	rules := (*change.Rules)(f)
+	if !rules.Valid() {
+		return errNoRules
+	}
+	if err := rules.Sync(ctx); err != nil {
+		return fmt.Errorf("feed: %w", err)
+	}
+	return nil
+}
+
 // Apply invalidates what the messages name, with one call for each rule at most. A message is plain
 // ({"cache":"players","keys":[7,8]}), Canal's flat JSON or Debezium's JSON. Order and repetition
 // do no harm.
 //
 // After nil, acknowledge the messages. After [ErrUnreadable], acknowledge them too and report the
-// error, which is about the first such message: all that could be read has been applied, and a row
-// whose key could not has cleared its cache, unless that has NoLoader. After any other error, such as
+// error, which is about the first such message: all that could be read has been applied, and the
+// caches that the rest may concern are cleared, unless they have NoLoader. Such clears are 2 s apart, so one
+// may follow the call by that long, or come with Client.Close. After any other error, such as
 // tier.ErrDeferred, try again.
 func (f *Feed) Apply(ctx context.Context, messages ...[]byte) error {
 	rules := (*change.Rules)(f)
 	if !rules.Valid() {
-		return errors.New("feed: no rules: make the feed with New")
+		return errNoRules
 	}
 	monitor := rules.Monitor("queue", "")
 	batch := monitor.NewBatch(nil)
@@ -96,7 +129,7 @@ func (f *Feed) Apply(ctx context.Context, messages ...[]byte) error {
 			unreadable = cmp.Or(unreadable, fmt.Errorf("%w: %w", ErrUnreadable, err))
 		}
 	}
-	err := batch.Apply(ctx)
+	err := monitor.Unattended.Apply(ctx, batch)
 	monitor.SetFollowing(err == nil)
 	if err != nil {
 		return fmt.Errorf("feed: %w", err)

@@ -10,7 +10,7 @@ import (
 
 // Check refuses a server, a user or a rule with which following could not work. It publishes the
 // rules' tables, since only trying tells whether the user may.
-func (d *database) Check(ctx context.Context) error {
+func (d *database) Check(ctx context.Context, _ position) error {
 	return d.withServer(ctx, func(s server) error {
 		settings, err := s.checkSettings(ctx)
 		if err != nil {

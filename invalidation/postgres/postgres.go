@@ -83,6 +83,8 @@ func Remove(ctx context.Context, f *feed.Feed, opts Options) error {
 // slotPrefix begins the name of every follower's slot.
 const slotPrefix = "tiercache_"
 
+func slotOf(key string) string { return fmt.Sprintf("%s%.8x", slotPrefix, sha256.Sum256([]byte(key))) }
+
 // database is the server that a follower reads.
 type database struct {
 	follow.Config
@@ -114,7 +116,7 @@ func newDatabase(f *feed.Feed, opts Options) (*database, error) {
 	if err := d.Complete(); err != nil {
 		return nil, err
 	}
-	d.slot = fmt.Sprintf("%s%.8x", slotPrefix, sha256.Sum256([]byte(d.Key())))
+	d.slot = slotOf(d.Key())
 	d.publication = cmp.Or(opts.Publication, d.slot)
 	configure(c)
 	return d, nil

@@ -121,3 +121,9 @@ func (r *reader) describe(ctx context.Context, m *pglogrepl.RelationMessage) (er
 	}
 	return err
 }
+
+// Mark notes where the log ends now. The commit of its message flushes the log, and only that much is sent.
+func (r *reader) Mark(ctx context.Context) (passed func() bool, err error) {
+	end, err := queryOne[struct{ LSN pglogrepl.LSN }](ctx, r.server, "SELECT pg_logical_emit_message(true, 'tiercache', '')::text")
+	return func() bool { return r.at.LSN >= end.LSN }, err
+}

@@ -8,6 +8,7 @@ import (
 	"github.com/jackc/pglogrepl"
 	"github.com/jackc/pgx/v5/pgconn"
 
+	"github.com/tiercache/tiercache/invalidation/internal/follow"
 	"github.com/tiercache/tiercache/invalidation/internal/retry"
 )
 
@@ -83,4 +84,11 @@ func (s server) reportIdleSlots(ctx context.Context) error {
 		}
 	}
 	return err
+}
+
+// Retire drops the slot of former rules.
+func (d *database) Retire(ctx context.Context, former follow.Former[position]) error {
+	return d.withServer(ctx, func(s server) error {
+		return s.exec(ctx, "SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots WHERE slot_name = $1", slotOf(former.Key))
+	})
 }

@@ -15,6 +15,9 @@ import (
 // Image is a row before or after a change. It gives the value of a column, named in lower case.
 type Image func(name string) (column.Value, error)
 
+// ErrUnknown is an Image's answer for a column that no log could have. It is a doubt, but no fault.
+var ErrUnknown = errors.New("the log cannot know the column")
+
 // Batch gathers invalidations, so that they share calls. It is not safe for concurrent use.
 type Batch struct {
 	*Rules
@@ -22,6 +25,7 @@ type Batch struct {
 	logger  *slog.Logger
 
 	pending []pending // for each step of the rules; nil until it is needed
+	doubted []bool    // for each step: it is to be cleared, at a Pacer's pace; nil if none is
 	rows    int
 	oldest  time.Time
 }
@@ -41,12 +45,17 @@ func (b *Batch) at(step int) pending {
 
 // Row adds the keys in the images of one changed row. A rule that cannot read its key is in doubt, and
 // the error is about the first such rule.
-func (b *Batch) Row(t Table, images ...Image) error { return b.row(t, false, images) }
+func (b *Batch) Row(t Table, images ...Image) error { return b.row(t, false, nil, images) }
+
+// Update is Row for an updated one, which a rule with Ignore may skip.
+func (b *Batch) Update(t Table, changed Changed, images ...Image) error {
+	return b.row(t, false, changed, images)
+}
 
 // SnapshotRow is Row for one that was only read, and so may not have changed.
-func (b *Batch) SnapshotRow(t Table, images ...Image) error { return b.row(t, true, images) }
+func (b *Batch) SnapshotRow(t Table, images ...Image) error { return b.row(t, true, nil, images) }
 
-func (b *Batch) row(t Table, snapshot bool, images []Image) (err error) {
+func (b *Batch) row(t Table, snapshot bool, changed Changed, images []Image) (err error) {
 	counted := false
 	for r := range b.covering(t) {
 		if !counted {
@@ -56,8 +65,17 @@ func (b *Batch) row(t Table, snapshot bool, images []Image) (err error) {
 			b.doubt(r.step, Snapshots, "table", r.table.String())
 			continue
 		}
+		if b.skips(r, changed) {
+			continue
+		}
+		if r.columns == nil {
+			b.at(r.step).addAll()
+			continue
+		}
 		for _, image := range images {
-			if reason := b.add(r, image); reason != nil {
+			if reason := b.add(r, image); errors.Is(reason, ErrUnknown) {
+				b.doubt(r.step, Unnamed, "table", r.table.String())
+			} else if reason != nil {
 				err = cmp.Or(err, b.giveUp(r, reason))
 			}
 		}
@@ -113,6 +131,11 @@ func (b *Batch) Absorb(other *Batch) {
 			b.at(step).absorb(p)
 		}
 	}
+	for step, doubted := range other.doubted {
+		if doubted {
+			b.doubtStep(step)
+		}
+	}
 	b.rows += other.rows
 	b.MadeAt(other.oldest)
 	other.rows, other.oldest = 0, time.Time{}
@@ -125,12 +148,16 @@ func (b *Batch) Len() (n int) {
 			n += max(p.size(), 1)
 		}
 	}
+	if b.doubted != nil {
+		n++
+	}
 	return n
 }
 
-// Apply invalidates, in the order of the rules. A step that fails stays in the batch for another
+// Apply invalidates, in the order of the rules and at no pace. A step that fails stays in the batch for another
 // Apply. So do those after it, although they are tried: their values may be built on its.
 func (b *Batch) Apply(ctx context.Context) error {
+	b.clearDoubted()
 	b.joinNeighbours()
 	var errs []error
 	for step, p := range b.pending {

@@ -29,12 +29,17 @@ type Monitor struct {
 	kind, origin string
 
 	rows, clears, unreadable atomic.Uint64
-	failedRules              sync.Map
+	warnedOnce               sync.Map
+
+	// Unattended is for an origin that has no reader of its own.
+	Unattended Unattended
 
 	mu           sync.Mutex
 	following    bool
 	stallsAt     time.Time // zero for a reader that only runs when it is called
 	waitingSince time.Time // when the oldest change in hand was made; zero if there is none
+	behindSince  time.Time // when the log had changes that have not arrived; zero if all have
+	clearedAt    time.Time // by a Pacer
 	lastLag      time.Duration
 	lastApplied  time.Time
 	warnedAt     map[warning]time.Time
@@ -61,6 +66,7 @@ func (s *Rules) Monitor(kind, origin string) *Monitor {
 		}
 	}
 	m := &Monitor{rules: s, kind: kind, origin: origin, warnedAt: map[warning]time.Time{}}
+	m.Unattended.pacer.monitor = m
 	s.monitors.list = append(s.monitors.list, m)
 	return m
 }
@@ -102,6 +108,7 @@ func (m *Monitor) isFollowing() bool {
 func (m *Monitor) Stopped() {
 	m.SetFollowing(false)
 	m.Waiting(time.Time{})
+	m.Behind(time.Time{})
 }
 
 // Unreadable counts a message or a logged row that could not be read in full.
@@ -112,6 +119,25 @@ func (m *Monitor) Waiting(since time.Time) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.waitingSince = since
+}
+
+// Behind notes since when the log has had changes that have yet to arrive. The zero time is none.
+func (m *Monitor) Behind(since time.Time) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.behindSince = since
+}
+
+func (m *Monitor) nextClear() time.Time {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.clearedAt.Add(ClearEvery)
+}
+
+func (m *Monitor) cleared() {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.clearedAt = time.Now()
 }
 
 func (m *Monitor) applied(rows int, oldest time.Time) {
@@ -130,15 +156,17 @@ func (m *Monitor) lag() (lag time.Duration) {
 	if time.Since(m.lastApplied) < lagLife {
 		lag = max(lag, m.lastLag) // the database's clock may be ahead
 	}
-	if !m.waitingSince.IsZero() {
-		lag = max(lag, time.Since(m.waitingSince))
+	for _, since := range []time.Time{m.waitingSince, m.behindSince} {
+		if !since.IsZero() {
+			lag = max(lag, time.Since(since))
+		}
 	}
 	return lag
 }
 
-func (m *Monitor) firstFailureOf(r *Rule) bool {
-	_, failedBefore := m.failedRules.LoadOrStore(r, true)
-	return !failedBefore
+func (m *Monitor) first(r *Rule, warning string) bool {
+	_, before := m.warnedOnce.LoadOrStore([2]any{r, warning}, true)
+	return !before
 }
 
 func (m *Monitor) warningDue(cache target, why Doubt) bool {

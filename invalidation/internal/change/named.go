@@ -63,3 +63,10 @@ func (n Named) Clear() {
 		n.batch.at(step).addAll()
 	}
 }
+
+// Doubt is Batch.DoubtAll for these caches.
+func (n Named) Doubt(why Doubt) {
+	for _, step := range n.steps {
+		n.batch.doubt(step, why)
+	}
+}

@@ -34,8 +34,9 @@ func (t Table) String() string { return strings.TrimPrefix(t.Database+"."+t.Name
 
 // Rule ties the rows of a table to the keys of a cache.
 type Rule struct {
-	table   Table // zero: plain messages only
-	columns []string
+	table   Table    // zero: plain messages only
+	columns []string // none: any change clears the cache
+	ignored []string // sorted
 	target  target
 	step    int // its place in Rules.steps
 	err     error
@@ -46,6 +47,9 @@ func CacheRule[K comparable](cache Cache[K]) Rule {
 	if v := reflect.ValueOf(cache); !v.IsValid() || v.Kind() == reflect.Pointer && v.IsNil() {
 		return Rule{err: errors.New("the cache is nil: create it before its rules")}
 	}
+	if traits.Of(cache).Derived {
+		return Rule{err: fmt.Errorf("cache %q is derived, so a feed would reach it on one instance only: give rules to the caches that it reads, and it follows them", cache.Name())}
+	}
 	form, err := keys.For[K]()
 	if err != nil {
 		return Rule{err: err}
@@ -53,14 +57,11 @@ func CacheRule[K comparable](cache Cache[K]) Rule {
 	return Rule{target: &typed[K]{cache, traits.Of(cache), keyReader[K]{form, strings.Split(form.Describe(), ",")}}}
 }
 
-// TableRule returns a rule for table, whose columns make up the key of cache.
-func TableRule[K comparable](cache Cache[K], table string, columns []string) Rule {
+// WholeRule returns a rule that clears cache at any change to table.
+func WholeRule[K comparable](cache Cache[K], table string) Rule {
 	r := CacheRule(cache)
 	if r.err != nil {
 		return r
-	}
-	for _, column := range columns {
-		r.columns = append(r.columns, unquote(column))
 	}
 	parts := strings.Split(table, ".")
 	for i := range parts {
@@ -70,10 +71,22 @@ func TableRule[K comparable](cache Cache[K], table string, columns []string) Rul
 	if len(parts) == 2 {
 		r.table.Database = parts[0]
 	}
-	switch leaves := r.target.parts(); {
-	case len(parts) > 2 || slices.Contains(parts, "") || strings.ContainsAny(table, "*%"):
+	if len(parts) > 2 || slices.Contains(parts, "") || strings.ContainsAny(table, "*%") {
 		r.err = fmt.Errorf(`%q is not the name of a table: write "table" or "database.table", one rule for each`, table)
-	case len(columns) != len(leaves) || slices.Contains(r.columns, ""):
+	}
+	return r
+}
+
+// TableRule returns a rule for table, whose columns make up the key of cache.
+func TableRule[K comparable](cache Cache[K], table string, columns []string) Rule {
+	r := WholeRule(cache, table)
+	if r.err != nil {
+		return r
+	}
+	for _, column := range columns {
+		r.columns = append(r.columns, unquote(column))
+	}
+	if leaves := r.target.parts(); len(columns) != len(leaves) || slices.Contains(r.columns, "") {
 		r.err = fmt.Errorf("table %s is given the key columns %q, but the key of cache %q is (%s): name one column for each part, in order",
 			table, columns, r.target.name(), strings.Join(leaves, ", "))
 	}
@@ -85,8 +98,19 @@ func unquote(name string) string { return strings.ToLower(strings.Trim(name, " \
 // Table returns the rule's table, in lower case.
 func (r Rule) Table() Table { return r.table }
 
-// Columns returns the rule's key columns, in lower case.
+// Columns returns the rule's key columns, in lower case. A Whole rule has none.
 func (r Rule) Columns() []string { return r.columns }
+
+// CheckCase is for a key column in which the database ignores letter case. It returns an error unless the cache
+// has one spelling of each key too. A cache that does not tell is trusted.
+func (r Rule) CheckCase(table, column string) error {
+	i, cache := slices.Index(r.columns, column), r.target.traits()
+	if i < 0 || cache.Home == nil || cache.Normalized || !strings.HasSuffix(" "+r.target.parts()[i], " string") {
+		return nil
+	}
+	return fmt.Errorf("column %s of table %s ignores case, so other spellings of a key would never be invalidated: "+
+		"give cache %q a Normalize, such as strings.ToLower", column, table, r.target.name())
+}
 
 // Covers reports whether t is in the database or schema that the rule names, if it names one.
 func (r Rule) Covers(t Table) bool {
@@ -96,12 +120,14 @@ func (r Rule) Covers(t Table) bool {
 
 // Rules is a checked, unchanging list of rules.
 type Rules struct {
-	all     []Rule
+	all     []Rule // those with a table
+	plain   []Rule
 	byTable map[string][]Rule
 	// steps are the caches in the order in which they are invalidated. One comes again if another's
 	// rule lies between two of its own.
 	steps    []target
 	monitors *monitors
+	syncers  *syncers
 }
 
 // NewRules checks rules and indexes them.
@@ -109,13 +135,13 @@ func NewRules(rules []Rule) (*Rules, error) {
 	if len(rules) == 0 {
 		return nil, errors.New("no rules: give at least one")
 	}
-	s := &Rules{byTable: map[string][]Rule{}, monitors: &monitors{}}
+	s := &Rules{byTable: map[string][]Rule{}, monitors: &monitors{}, syncers: newSyncers()}
 	for i, r := range rules {
 		if r.err != nil {
 			return nil, fmt.Errorf("rule %d: %w", i+1, r.err)
 		}
 		if r.target == nil {
-			return nil, fmt.Errorf("rule %d is empty: make it with Table or Plain", i+1)
+			return nil, fmt.Errorf("rule %d is empty: make it with Table, Whole or Plain", i+1)
 		}
 		if known := slices.IndexFunc(s.steps, r.target.same); known >= 0 {
 			r.target = s.steps[known]
@@ -127,6 +153,8 @@ func NewRules(rules []Rule) (*Rules, error) {
 		if r.table.Name != "" {
 			s.all = append(s.all, r)
 			s.byTable[r.table.Name] = append(s.byTable[r.table.Name], r)
+		} else {
+			s.plain = append(s.plain, r)
 		}
 	}
 	return s, nil
@@ -152,14 +180,4 @@ func (s *Rules) covering(t Table) iter.Seq[*Rule] {
 			}
 		}
 	}
-}
-
-// Describe returns a text that two processes share exactly when their table rules are the same.
-func (s *Rules) Describe() string {
-	lines := make([]string, len(s.all))
-	for i, r := range s.all {
-		lines[i] = fmt.Sprintf("%q %q %q", r.table, r.columns, r.target.name())
-	}
-	slices.Sort(lines)
-	return strings.Join(slices.Compact(lines), "\n")
 }

@@ -31,14 +31,18 @@ func (b *Batch) Statement(database, sql string, effects Effect) {
 		statement, all = cut(all, ";")
 		effect, names := classify(statement)
 		if effect&effects != 0 {
+			why := Altered
+			if effect == Writes {
+				why = Unlogged
+			}
 			for _, w := range names {
-				b.DoubtTable(w.table(database), Unlogged)
+				b.DoubtTable(w.table(database), why)
 			}
 		}
 		if dropped := droppedDatabase(statement); dropped != "" {
 			for _, r := range b.all {
 				if r.Covers(Table{Database: dropped}) {
-					b.doubt(r.step, Unlogged, "table", r.table.String())
+					b.doubt(r.step, Altered, "table", r.table.String())
 				}
 			}
 		}

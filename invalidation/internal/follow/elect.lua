@@ -10,10 +10,12 @@ if record[1] ~= ARGV[1] and not (candidate and (tonumber(record[2]) or 0) <= now
   return false
 end
 local position = ARGV[4] or record[3] or ''
--- A full Redis lets a script write once it has deleted.
-redis.call('DEL', KEYS[1])
+-- A full Redis lets a script write once it has deleted. The key itself must stay, as its slot may be migrating.
+redis.call('HDEL', KEYS[1], 'holder')
 redis.call('HSET', KEYS[1], 'position', position)
-if ARGV[2] ~= '0' then
+if ARGV[2] == '0' then
+  redis.call('HDEL', KEYS[1], 'until')
+else
   redis.call('HSET', KEYS[1], 'holder', ARGV[1], 'until', string.format('%.0f', now + ARGV[2]))
 end
 redis.call('PEXPIRE', KEYS[1], ARGV[3])

@@ -1,16 +1,13 @@
 // Package follow is what the followers of a database's log share: the election, the position in
-// Redis, and the wait until readers can see a commit.
+// Redis and its passing from one set of rules to the next, the wait until readers can see a commit, and Sync.
 package follow
 
 import (
-	"cmp"
 	"context"
-	"crypto/sha256"
 	"errors"
 	"fmt"
-	"log/slog"
-	"regexp"
-	"time"
+	"sync"
+	"sync/atomic"
 
 	"github.com/redis/go-redis/v9"
 
@@ -18,93 +15,94 @@ import (
 	"github.com/tiercache/tiercache/invalidation/internal/retry"
 )
 
-// Config is the part of a follower's options that every database has.
-type Config struct {
-	Rules  *change.Rules
-	Kind   string // such as "binlog"
-	Origin string // the database's address
-	Name   string // tells apart followers that are otherwise the same
-	Redis  redis.UniversalClient
-	Prefix string
-	Lease  time.Duration
-	Logger *slog.Logger
-}
-
-var validPrefix = regexp.MustCompile(`^[A-Za-z0-9_.-]+$`)
-
-// Complete fills in the defaults, and checks all but Redis.
-func (c *Config) Complete() error {
-	const minLease = 100 * time.Millisecond
-	c.Prefix = cmp.Or(c.Prefix, "tier")
-	c.Lease = cmp.Or(c.Lease, 3*time.Second)
-	c.Logger = cmp.Or(c.Logger, slog.Default()).With("database", c.Origin)
-	switch {
-	case !c.Rules.Valid():
-		return errors.New("no feed: make one with feed.New")
-	case len(c.Rules.WithTables()) == 0:
-		return errors.New("no rule names a table: add one with feed.Table")
-	case !validPrefix.MatchString(c.Prefix):
-		return fmt.Errorf("Options.Prefix is %q: use letters, digits, '_', '.' and '-'", c.Prefix)
-	case c.Lease < minLease:
-		return fmt.Errorf("Options.Lease is %v: give %v or more, such as 3*time.Second", c.Lease, minLease)
-	}
-	return nil
-}
-
-// Key is the Redis key of the followers that may stand in for each other. Those with other rules may not.
-func (c *Config) Key() string {
-	identity := sha256.Sum256([]byte(c.Origin + "\n" + c.Rules.Describe() + c.Name))
-	return fmt.Sprintf("%s:#%s:%x", c.Prefix, c.Kind, identity[:8]) // '#' is in no cache's name
-}
-
-// Beat is the time between two renewals of the lease.
-func (c *Config) Beat() time.Duration { return min(c.Lease/6, time.Second) }
-
 // Database is a source of changes, in which P is a position. P is stored as JSON.
 type Database[P any] interface {
-	// Check returns a refusal if following could not work.
-	Check(ctx context.Context) error
+	// Check returns a refusal if following could not work. from is where it would begin, or the zero position.
+	Check(ctx context.Context, from P) error
 	// Follow reads the log until something fails.
 	Follow(ctx context.Context, term *Term[P]) error
+	// Retire frees what the database keeps for former rules, which nobody follows. It runs beside Follow.
+	Retire(ctx context.Context, former Former[P]) error
 }
 
 type follower[P any] struct {
 	Config
 	database Database[P]
-	key      string
 	monitor  *change.Monitor
+
+	active   atomic.Bool // it has a term
+	requests *tray       // of Sync, for the next mark
+	asker    *asker
 
 	election, following retry.Health
 }
 
-// Run stands for election and follows the database, by turns, until ctx ends. cfg must be complete.
-func Run[P any](ctx context.Context, cfg Config, database Database[P]) error {
-	if err := retry.CheckRedis(cfg.Redis); err != nil {
-		return err
-	}
+func newFollower[P any](cfg Config, database Database[P]) *follower[P] {
 	f := &follower[P]{
-		Config: cfg, database: database, key: cfg.Key(), monitor: cfg.Rules.Monitor(cfg.Kind, cfg.Origin),
+		Config: cfg, database: database, monitor: cfg.Rules.Monitor(cfg.Kind, cfg.Origin), requests: newTray(),
 		election:  retry.Health{Logger: cfg.Logger.With("task", "election"), Redis: cfg.Redis},
 		following: retry.Health{Logger: cfg.Logger.With("task", "following")},
+	}
+	f.asker = newAsker(&f.Config, f.requests, &f.active)
+	return f
+}
+
+// Run stands for election and follows the database, by turns, until ctx ends or a cache is closed. cfg must be
+// complete.
+func Run[P any](ctx context.Context, cfg Config, database Database[P]) (err error) {
+	f := newFollower(cfg, database)
+	ctx, done := f.Rules.WhileOpen(ctx)
+	defer done()
+	ended := f.monitor.Serve(f.asker)
+	defer func() { ended(err) }()
+
+	var asking sync.WaitGroup
+	defer asking.Wait()
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	asking.Go(func() { f.asker.run(ctx) })
+
+	switch err = f.run(ctx); {
+	case change.IsClosed(err):
+		f.Logger.WarnContext(ctx, "tiercache: "+f.Kind+" follower ends, because a cache of its feed is closed", "error", err)
+		return nil
+	case errors.Is(err, redis.ErrClosed):
+		return fmt.Errorf("%w: end the context, or close the tier.Client, before closing it", err)
+	}
+	return err
+}
+
+func (f *follower[P]) run(ctx context.Context) error {
+	attempt := f.attemptAlone()
+	if !f.Alone {
+		if err := retry.CheckRedis(f.Redis); err != nil {
+			return err
+		}
+		attempt = f.attempt
 	}
 	if err := f.admit(ctx); err != nil {
 		return fmt.Errorf("%s: %w", f.Origin, err)
 	}
 	for ctx.Err() == nil {
-		if err := f.attempt(ctx); errors.Is(err, redis.ErrClosed) && ctx.Err() == nil {
-			return fmt.Errorf("%w: end the context before closing it", err)
+		if err := attempt(ctx); isFinal(err) && ctx.Err() == nil {
+			return err
 		}
 		retry.Sleep(ctx, f.Beat())
 	}
 	return nil
 }
 
+func isFinal(err error) bool { return errors.Is(err, redis.ErrClosed) || change.IsClosed(err) }
+
 // admit waits for the database's first answer, and returns a refusal. Later refusals are only
 // logged and retried, because a failover can cause one in passing.
 func (f *follower[P]) admit(ctx context.Context) error {
 	for {
-		err := f.database.Check(ctx)
-		if err == nil || IsRefusal(err) {
+		from, err := f.likelyStart(ctx)
+		if err == nil {
+			err = f.database.Check(ctx, from)
+		}
+		if err == nil || IsRefusal(err) || isFinal(err) && ctx.Err() == nil {
 			return err
 		}
 		f.following.Failed(ctx, err)
@@ -130,4 +128,17 @@ func (f *follower[P]) attempt(ctx context.Context) error {
 		f.following.Failed(ctx, err)
 	}
 	return err
+}
+
+// attemptAlone returns attempt for a follower that has no election. Its one term keeps the position.
+func (f *follower[P]) attemptAlone() func(context.Context) error {
+	t := &Term[P]{follower: f}
+	t.applied.Store(new(P))
+	return func(ctx context.Context) error {
+		err := t.follow(ctx)
+		if err != nil {
+			f.following.Failed(ctx, err)
+		}
+		return err
+	}
 }

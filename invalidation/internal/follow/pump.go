@@ -28,6 +28,9 @@ type Log[E, T any] interface {
 	Read(ctx context.Context, event E) error
 	// Look asks the server what its readers can see now.
 	Look(ctx context.Context) (func(T) Visibility, error)
+	// Mark notes where the log ends now, for Sync. passed reports whether Read has got that far; it is called after
+	// every event. Mark must add to the queue what has changed by now without a trace in the log.
+	Mark(ctx context.Context) (passed func() bool, err error)
 }
 
 // Pump takes the log through the queue to the caches, until something fails.
@@ -48,14 +51,15 @@ func Pump[E, T, P any](ctx context.Context, log Log[E, T], queue *Queue[T, P]) e
 		}
 	})
 	group.Go(func() error {
+		marker := &marker[T, P]{queue: queue, mark: log.Mark}
 		for pause := firstLook; ; {
-			if err := gather(ctx, log, queue, events, pause); err != nil {
+			if err := gather(ctx, log, marker, events, pause); err != nil {
 				return err
 			}
 			if err := queue.flush(ctx, log.Look); err != nil {
 				return err
 			}
-			if pause = min(2*pause, lastLook); len(queue.pieces) == 0 {
+			if pause = min(2*pause, lastLook); !queue.waits() {
 				pause = firstLook
 			}
 		}
@@ -63,20 +67,26 @@ func Pump[E, T, P any](ctx context.Context, log Log[E, T], queue *Queue[T, P]) e
 	return group.Wait()
 }
 
-// gather reads events until a flush is due. If pieces are waiting, that is after pause at the latest.
-func gather[E, T, P any](ctx context.Context, log Log[E, T], queue *Queue[T, P], events <-chan E, pause time.Duration) error {
+// gather reads events until a flush is due. If something waits, that is after pause at the latest; and at once
+// for a Sync.
+func gather[E, T, P any](ctx context.Context, log Log[E, T], marker *marker[T, P], events <-chan E, pause time.Duration) error {
+	queue := marker.queue
 	var due <-chan time.Time
-	if len(queue.pieces) > 0 {
+	if queue.waits() {
 		due = time.After(pause)
 	}
 	if queue.held >= maxHeld {
 		events = nil
 	}
 	var began time.Time
-	for queue.gathered() < batchKeys {
+	for queue.gathered() < batchKeys && !marker.placeIfPassed() {
 		select {
 		case <-ctx.Done():
 			return ctx.Err()
+		case <-marker.wanted():
+			if err := marker.set(ctx); err != nil {
+				return err
+			}
 		case <-due:
 			if began.IsZero() || len(events) == 0 || time.Since(began) >= batchTime {
 				return nil

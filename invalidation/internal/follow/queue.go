@@ -1,6 +1,7 @@
 package follow
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -31,6 +32,8 @@ type Queue[T, P any] struct {
 	Trouble error
 
 	term   *Term[P]
+	pacer  *change.Pacer
+	passed milestone[P] // no piece is before it, but a clear may be owed
 	pieces []*piece[T, P]
 	active bool // it has logged that it works
 
@@ -44,13 +47,26 @@ type Queue[T, P any] struct {
 type piece[T, P any] struct {
 	batch       *change.Batch
 	transaction T
-	repeatAt    time.Time // zero until it has been applied once
-	widened     bool      // it stands for many repeats, and is put off no further
-	end         *P        // reached when this piece and those before it are done
+	repeatAt    time.Time    // zero until it has been applied once
+	widened     bool         // it stands for many repeats, and is put off no further
+	end         milestone[P] // reached when this piece and those before it are done
+}
+
+// milestone is a place between two pieces.
+type milestone[P any] struct {
+	position *P
+	requests requests // of Sync, to be answered
+}
+
+// moveTo makes m stand for a later one too.
+func (m *milestone[P]) moveTo(later milestone[P]) {
+	m.position, m.requests = cmp.Or(later.position, m.position), m.requests.with(later.requests)
 }
 
 // NewQueue returns an empty queue that moves term's position.
-func NewQueue[T, P any](term *Term[P]) *Queue[T, P] { return &Queue[T, P]{term: term} }
+func NewQueue[T, P any](term *Term[P]) *Queue[T, P] {
+	return &Queue[T, P]{term: term, pacer: term.monitor.NewPacer()}
+}
 
 // Begin says which transaction the next changes belong to.
 func (q *Queue[T, P]) Begin(transaction T, madeAt time.Time) {
@@ -82,6 +98,16 @@ func (q *Queue[T, P]) Row(table change.Table, images ...change.Image) {
 	}
 }
 
+// Update is Row for an updated one.
+func (q *Queue[T, P]) Update(table change.Table, changed change.Changed, images ...change.Image) {
+	if q.Batch().Update(table, changed, images...) != nil {
+		q.term.monitor.Unreadable()
+	}
+}
+
+// Behind notes since when the log has had changes that have yet to be read. The zero time is none.
+func (q *Queue[T, P]) Behind(since time.Time) { q.term.monitor.Behind(since) }
+
 func (q *Queue[T, P]) close() {
 	q.fresh, q.open = q.gathered(), nil
 }
@@ -94,12 +120,34 @@ func (q *Queue[T, P]) gathered() int {
 }
 
 // Reached notes that all before position has been added.
-func (q *Queue[T, P]) Reached(position P) {
+func (q *Queue[T, P]) Reached(position P) { q.place(milestone[P]{position: &position}) }
+
+// place puts a milestone after all that has been added.
+func (q *Queue[T, P]) place(m milestone[P]) {
 	if len(q.pieces) == 0 {
-		q.term.applied.Store(&position)
+		q.pass(m)
 	} else {
-		q.pieces[len(q.pieces)-1].end = &position
+		q.pieces[len(q.pieces)-1].end.moveTo(m)
 	}
+}
+
+// pass moves the position and answers Sync, or holds both back while a clear is owed.
+func (q *Queue[T, P]) pass(m milestone[P]) {
+	q.passed.moveTo(m)
+	if _, owes := q.pacer.Owes(); owes {
+		return
+	}
+	if q.passed.position != nil {
+		q.term.applied.Store(q.passed.position)
+	}
+	q.term.answer(q.passed.requests)
+	q.passed = milestone[P]{}
+}
+
+// waits reports whether a flush may have work to do although nothing more is read.
+func (q *Queue[T, P]) waits() bool {
+	_, owes := q.pacer.Owes()
+	return owes || len(q.pieces) > 0
 }
 
 // flush invalidates what is due, and moves the position as far as nothing waits.
@@ -117,18 +165,16 @@ func (q *Queue[T, P]) flush(ctx context.Context, look func(context.Context) (fun
 	}
 	due := q.term.monitor.NewBatch(nil)
 	reached := q.take(due, visibility)
-	if err := apply(ctx, due); err != nil {
+	if err := q.apply(ctx, due); err != nil {
 		return err
 	}
-	if reached != nil {
-		q.term.applied.Store(reached)
-	}
+	q.pass(reached)
 	q.report(ctx)
 	return nil
 }
 
 // take moves what is due to the batch, and returns the position reached once that is applied.
-func (q *Queue[T, P]) take(due *change.Batch, visibility func(T) Visibility) (reached *P) {
+func (q *Queue[T, P]) take(due *change.Batch, visibility func(T) Visibility) (reached milestone[P]) {
 	now := time.Now()
 	repeatAt := now.Add(q.RepeatAfter)
 	var kept []*piece[T, P]
@@ -156,10 +202,10 @@ func (q *Queue[T, P]) take(due *change.Batch, visibility func(T) Visibility) (re
 			p.repeatAt, kept = repeatAt, append(kept, p)
 			continue
 		}
-		if p.end != nil && last != nil {
-			last.end = p.end
-		} else if p.end != nil {
-			reached = p.end
+		if last != nil {
+			last.end.moveTo(p.end)
+		} else {
+			reached.moveTo(p.end)
 		}
 	}
 	q.pieces, q.held, q.fresh = kept, 0, 0
@@ -219,11 +265,11 @@ func (q *Queue[T, P]) report(ctx context.Context) {
 }
 
 // apply tries a few times, so that one slow round trip does not restart a long transaction.
-func apply(ctx context.Context, batch *change.Batch) error {
+func (q *Queue[T, P]) apply(ctx context.Context, batch *change.Batch) error {
 	const attempts = 4
 	for attempt := 1; ; attempt++ {
-		err := batch.Apply(ctx)
-		if err == nil || attempt == attempts || !retry.Sleep(ctx, retry.Pause) {
+		err := q.pacer.Apply(ctx, batch)
+		if err == nil || change.IsClosed(err) || attempt == attempts || !retry.Sleep(ctx, retry.Pause) {
 			return err
 		}
 	}

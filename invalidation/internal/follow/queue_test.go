@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"strconv"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -33,6 +34,8 @@ type script struct {
 	queue         *Queue[int, int]
 	commits       chan [2]int // n, and the number of rows
 	visibility    sync.Map
+	read          int
+	end, marks    atomic.Int64 // where the log ends; the calls of Mark
 }
 
 func (s *script) Next(ctx context.Context) ([2]int, error) {
@@ -50,6 +53,7 @@ func (s *script) Read(_ context.Context, commit [2]int) error {
 		s.queue.Row(change.Table{Name: "players"}, func(string) (column.Value, error) { return column.Value{Text: strconv.Itoa(commit[0] + i)}, nil })
 	}
 	s.queue.Reached(commit[0])
+	s.read = commit[0]
 	return nil
 }
 
@@ -58,6 +62,12 @@ func (s *script) Look(context.Context) (func(int) Visibility, error) {
 		v, _ := s.visibility.Load(n)
 		return v.(Visibility)
 	}, nil
+}
+
+func (s *script) Mark(context.Context) (func() bool, error) {
+	end := s.end.Load()
+	s.marks.Add(1)
+	return func() bool { return int64(s.read) >= end }, nil
 }
 
 func (s *script) commit(n, rows int, v Visibility) {
@@ -83,8 +93,7 @@ func pumpingInto(newSource func(string) *feedtest.Recorder[int], spec func(*scri
 				change.TableRule[int](s.source, "players", []string{"id"}), change.TableRule[int](s.built, "players", []string{"id"}),
 			}))
 			logger := slog.New(slog.DiscardHandler)
-			s.term = &Term[int]{follower: &follower[int]{Config: Config{Rules: rules, Logger: logger}, monitor: rules.Monitor("script", "")}}
-			s.term.following.Logger = logger
+			s.term = &Term[int]{follower: newFollower[int](Config{Rules: rules, Kind: "script", Logger: logger, Alone: true}, nil)}
 			s.term.applied.Store(new(int))
 			s.queue = NewQueue[int](s.term)
 			s.queue.RepeatAfter = 10 * time.Second
@@ -199,7 +208,9 @@ var _ = Describe("The queue", func() {
 	}))
 })
 
-var _ = It("A binlog follower keeps the Redis key of earlier releases", func() {
+var _ = It("A binlog follower knows the Redis key of the release that recorded no rules", func() {
 	rules := Must(change.NewRules([]change.Rule{change.TableRule[int](feedtest.NewRecorder[int]("players"), "game.players", []string{"id"})}))
-	Expect((&Config{Rules: rules, Kind: "binlog", Origin: "db:3306", Prefix: "tier"}).Key()).To(Equal("tier:#binlog:a68347ced8b5671b"))
+	cfg := &Config{Rules: rules, Kind: "binlog", Origin: "db:3306"}
+	Expect(cfg.Complete()).To(Succeed())
+	Expect(cfg.UnrecordedKey()).To(Equal("tier:#binlog:a68347ced8b5671b"))
 })

@@ -28,7 +28,7 @@ func Sleep(ctx context.Context, d time.Duration) bool {
 func CheckRedis(client redis.UniversalClient) error {
 	switch client.(type) {
 	case nil:
-		return errors.New("Options.Redis is nil: give a standalone, Sentinel or Cluster client")
+		return errors.New("Options.Redis is nil, and no cache of the feed is a *tier.Cache with Redis: give a standalone, Sentinel or Cluster client")
 	case *redis.Ring:
 		return errors.New("Options.Redis is a Ring, which moves keys when a shard fails: give a standalone, Sentinel or Cluster client")
 	}

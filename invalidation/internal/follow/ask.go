@@ -1,0 +1,191 @@
+package follow
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/tiercache/tiercache/internal/tasks"
+	"github.com/tiercache/tiercache/invalidation/internal/change"
+	"github.com/tiercache/tiercache/invalidation/internal/retry"
+)
+
+const (
+	askEvery = 100 * time.Millisecond
+	// A subscription is made anew after so many requests without an answer, and given up after inboxLife without use.
+	asksPerInbox = 10
+	inboxLife    = time.Minute
+)
+
+var errAbandoned = errors.New("nobody waits for the answer")
+
+// asker is the callers' side of Sync. It has one request under way at a time, and callers share the next.
+type asker struct {
+	*Config
+	name   string
+	local  *tray        // this instance's own follower's
+	active *atomic.Bool // that one has a term
+
+	called, heard tasks.Signal
+	answer        atomic.Uint64 // the highest number
+	stopped       chan struct{}
+
+	mu   sync.Mutex
+	next *round
+
+	inbox *inbox // run's alone
+}
+
+// round is one request. A caller may join it only until it is first sent: a mark from before the call proves nothing.
+type round struct {
+	callers int
+	waiting atomic.Int64
+	done    chan struct{}
+	err     error
+}
+
+// inbox is a subscription to the answers.
+type inbox struct {
+	open   atomic.Bool
+	cancel context.CancelFunc
+	closed chan struct{}
+}
+
+func newAsker(cfg *Config, local *tray, active *atomic.Bool) *asker {
+	return &asker{
+		Config: cfg, name: rand.Text(), local: local, active: active,
+		called: tasks.NewSignal(), heard: tasks.NewSignal(), stopped: make(chan struct{}),
+	}
+}
+
+// Sync implements change.Syncer.
+func (a *asker) Sync(ctx context.Context) error {
+	if err := a.Rules.Away(); err != nil {
+		return err
+	}
+	r := a.join()
+	defer r.waiting.Add(-1)
+	select {
+	case <-r.done:
+		return r.err
+	case <-a.stopped:
+		return change.ErrStopped
+	case <-ctx.Done():
+		return fmt.Errorf("waiting for the follower of %s: %w", a.Origin, ctx.Err())
+	}
+}
+
+func (a *asker) join() *round {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.next == nil {
+		a.next = &round{done: make(chan struct{})}
+		a.called.Raise()
+	}
+	a.next.callers++
+	a.next.waiting.Add(1)
+	return a.next
+}
+
+func (a *asker) takeRound() (r *round) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	r, a.next = a.next, nil
+	return r
+}
+
+func (a *asker) run(ctx context.Context) {
+	defer close(a.stopped)
+	defer a.closeInbox()
+	for number := uint64(1); tasks.Await(ctx, a.called) == nil; number++ {
+		r, began := a.takeRound(), time.Now()
+		if r.err = a.ask(ctx, r, number); r.err == nil {
+			r.err = a.Rules.ApplyLogs(ctx)
+		}
+		if ctx.Err() != nil {
+			return
+		}
+		if close(r.done); r.callers > 1 {
+			retry.Sleep(ctx, sharedPause-time.Since(began))
+		}
+	}
+}
+
+// ask repeats a request until it is answered, which takes it through a lost message and a takeover.
+func (a *asker) ask(ctx context.Context, r *round, number uint64) error {
+	for asked := 1; a.answer.Load() < number; asked++ {
+		switch err := a.Rules.Away(); {
+		case err != nil:
+			return err
+		case ctx.Err() != nil || r.waiting.Load() == 0:
+			return errAbandoned
+		}
+		if a.local.put(requests{a.name: number}); !a.active.Load() && !a.Alone && a.Redis != nil {
+			if asked%asksPerInbox == 0 {
+				a.closeInbox()
+			}
+			if err := a.publish(ctx, number); err != nil {
+				return err
+			}
+		}
+		a.heard.Wait(ctx, askEvery)
+	}
+	return nil
+}
+
+// publish sends the request, unless the inbox has yet to open. That wakes ask.
+func (a *asker) publish(ctx context.Context, number uint64) error {
+	if a.inbox == nil || a.inbox.isClosed() {
+		a.closeInbox()
+		a.openInbox(ctx)
+	}
+	if !a.inbox.open.Load() {
+		return nil
+	}
+	return a.Redis.Publish(ctx, a.channel(), encodeRequest(a.name, number)).Err()
+}
+
+func (a *asker) answered(number uint64) {
+	for known := a.answer.Load(); known < number; known = a.answer.Load() {
+		if a.answer.CompareAndSwap(known, number) {
+			a.heard.Raise()
+		}
+	}
+}
+
+func (a *asker) openInbox(ctx context.Context) {
+	box := &inbox{closed: make(chan struct{})}
+	ctx, box.cancel = context.WithCancel(ctx)
+	a.inbox = box
+	go func() {
+		defer close(box.closed)
+		listen(ctx, a.Redis, a.Config.inbox(a.name), inboxLife, func(text string) {
+			if _, number, ok := decodeRequest(text); ok {
+				a.answered(number)
+			} else if !box.open.Swap(true) {
+				a.heard.Raise()
+			}
+		})
+	}()
+}
+
+func (a *asker) closeInbox() {
+	if a.inbox != nil {
+		a.inbox.cancel()
+		<-a.inbox.closed
+		a.inbox = nil
+	}
+}
+
+func (b *inbox) isClosed() bool {
+	select {
+	case <-b.closed:
+		return true
+	default:
+		return false
+	}
+}
