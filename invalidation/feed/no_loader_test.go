@@ -61,7 +61,7 @@ var _ = Describe("A NoLoader cache under a feed", func() {
 			}
 			Expect(left()).To(ConsistOf(1, 2, 3))
 			Expect(players.Clears()).NotTo(BeZero())
-			Expect(changes.Stats()).To(ConsistOf(HaveField("Clears", BeEquivalentTo(2))))
+			Expect(changes.Stats()).To(ConsistOf(HaveField("Clears", BeEquivalentTo(players.Clears()))))
 			Expect(log).To(gbytes.Say("keeps the values of a NoLoader cache.*cache=sessions.*" + reason))
 			Expect(strings.Count(string(log.Contents()), "level=WARN")).To(Equal(1))
 		},

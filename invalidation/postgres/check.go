@@ -1,6 +1,7 @@
 package postgres
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"strings"
@@ -10,8 +11,8 @@ import (
 
 // Check refuses a server, a user or a rule with which following could not work. It publishes the
 // rules' tables, since only trying tells whether the user may.
-func (d *database) Check(ctx context.Context, _ position) error {
-	return d.withServer(ctx, func(s server) error {
+func (d *database) Check(ctx context.Context, from position) error {
+	return d.withPublication(ctx, from.Origin.Publication, func(s server) error {
 		settings, err := s.checkSettings(ctx)
 		if err != nil {
 			return err
@@ -21,24 +22,33 @@ func (d *database) Check(ctx context.Context, _ position) error {
 			return err
 		}
 		hangUp(ctx, replication)
-		catalog, err := s.readCatalog(ctx)
-		if err != nil {
+		if err := s.checkTables(ctx); err != nil {
 			return err
 		}
-		if catalog.problem == nil { // else change nothing
-			if catalog, err = s.publish(ctx, catalog); err != nil {
-				return err
-			}
-			if hasCode(catalog.problem, lockNotAvailable) { // the follower tries again, and serves the other tables meanwhile
-				catalog.problem = nil
-			}
+		if settings.unlimited() && !d.Alone {
+			d.Logger.WarnContext(ctx, "tiercache: max_slot_wal_keep_size is unlimited, so the follower's slot is temporary, lest it fill the disk, "+
+				"and each takeover clears the feed's caches", "remedy", "set that parameter to what the disk can spare; "+
+				"on a server of your own: ALTER SYSTEM SET max_slot_wal_keep_size = '10GB'; SELECT pg_reload_conf();")
 		}
-		if catalog.problem == nil && settings.SlotLimit == "-1" {
-			d.Logger.WarnContext(ctx, "tiercache: max_slot_wal_keep_size is unlimited, so a slot that nobody follows can fill the database's disk",
-				"slot", d.slot, "remedy", "ALTER SYSTEM SET max_slot_wal_keep_size = '10GB'; SELECT pg_reload_conf();")
-		}
-		return catalog.problem
+		return nil
 	})
+}
+
+func (s server) checkTables(ctx context.Context) error {
+	c, err := s.readCatalog(ctx)
+	if err == nil {
+		c, err = s.protect(ctx, c)
+	}
+	if err = cmp.Or(err, c.problem); err != nil { // before anything is published
+		return err
+	}
+	if err := s.checkColumns(ctx, c); err != nil {
+		return err
+	}
+	if c, err = s.publish(ctx, c); err == nil && hasCode(c.problem, lockNotAvailable) {
+		return nil // the follower tries again, and serves the other tables meanwhile
+	}
+	return cmp.Or(err, c.problem)
 }
 
 type settings struct {
@@ -48,10 +58,12 @@ type settings struct {
 	SynchronousStandbys          string
 }
 
+func (is settings) unlimited() bool { return is.SlotLimit == "-1" }
+
 func (s server) checkSettings(ctx context.Context) (settings, error) {
 	const oldestVersion = 130000
 	is, err := queryOne[settings](ctx, s, `SELECT current_setting('server_version_num')::int, pg_is_in_recovery(),
-		(SELECT count(*) FROM pg_replication_slots WHERE slot_name <> $1) < current_setting('max_replication_slots')::int,
+		(SELECT count(*) FROM pg_replication_slots WHERE NOT starts_with(slot_name::text, $1)) < current_setting('max_replication_slots')::int,
 		current_setting('wal_level'), current_setting('max_wal_senders'), coalesce(current_setting('max_slot_wal_keep_size', true), ''),
 		current_setting('synchronous_standby_names')`, s.slot)
 	switch {
@@ -61,11 +73,12 @@ func (s server) checkSettings(ctx context.Context) (settings, error) {
 	case is.Standby:
 		err = follow.Refuse("the server is a standby: give the primary in Options.URL, or all hosts with target_session_attrs=primary")
 	case is.WALLevel != "logical":
-		err = follow.Refuse("wal_level is %s: run ALTER SYSTEM SET wal_level = logical; and restart the server", is.WALLevel)
+		err = follow.Refuse("wal_level is %s: on a hosted server set the parameter wal_level to logical (on RDS and Aurora rds.logical_replication to 1, "+
+			"on Cloud SQL cloudsql.logical_decoding to on), or else run ALTER SYSTEM SET wal_level = logical; and restart the server", is.WALLevel)
 	case is.Senders == "0":
-		err = follow.Refuse("max_wal_senders is 0: run ALTER SYSTEM SET max_wal_senders = 10; and restart the server")
+		err = follow.Refuse("max_wal_senders is 0: on a hosted server raise that parameter, or else run ALTER SYSTEM SET max_wal_senders = 10; and restart the server")
 	case !is.RoomForSlot:
-		err = follow.Refuse("there is no room for a replication slot: raise max_replication_slots, or drop one with pg_drop_replication_slot")
+		err = follow.Refuse("there is no room for a replication slot: raise max_replication_slots, or drop one that nobody needs with pg_drop_replication_slot")
 	case mayBeChosen(is.SynchronousStandbys, s.connection.RuntimeParams["application_name"]):
 		err = follow.Refuse("synchronous_standby_names is %q, which could make commits wait for the follower while it waits for them: "+
 			"list the standbys by name, and not by the follower's application_name", is.SynchronousStandbys)

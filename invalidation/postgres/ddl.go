@@ -1,6 +1,7 @@
 package postgres
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -9,61 +10,94 @@ import (
 	"github.com/tiercache/tiercache/invalidation/internal/change"
 )
 
-// slotsEvery is how often the active follower looks for slots that nobody reads.
-const slotsEvery = time.Minute
-
 type tableShape struct {
 	Table change.Table `json:"table"`
 	Shape shape        `json:"shape"`
 }
 
-// inspect reads the catalog, and publishes what is new in it.
-func (s server) inspect(ctx context.Context) (catalog, error) {
-	if _, err := s.checkSettings(ctx); err != nil {
-		return catalog{}, err
+// inspect reads the settings and the catalog, and brings the publication up to date with that.
+func (s server) inspect(ctx context.Context) (is settings, c catalog, err error) {
+	if is, err = s.checkSettings(ctx); err != nil {
+		return is, c, err
 	}
-	c, err := s.readCatalog(ctx)
-	if err != nil {
-		return c, err
+	if c, err = s.readCatalog(ctx); err != nil {
+		return is, c, err
 	}
-	return s.publish(ctx, c)
+	if c, err = s.protect(ctx, c); err != nil {
+		return is, c, err
+	}
+	problem := c.problem
+	c, err = s.publish(ctx, c)
+	c.problem = cmp.Or(problem, c.problem)
+	return is, c, err
 }
 
-// watchCatalog clears the caches of the tables that DDL has changed. Logical replication does not carry
-// DDL, so it asks, three times in a lease. A rule that cannot be served does not stop the others.
+// watchCatalog looks for DDL three times in a lease, and every second at least: logical replication does not carry it.
 func (r *reader) watchCatalog(ctx context.Context) error {
 	if time.Now().Before(r.inspectAt) {
 		return nil
 	}
-	c, err := r.inspect(ctx)
+	return r.readDDL(ctx)
+}
+
+// readDDL clears the caches of the tables that DDL has changed. A rule that cannot be served does not stop the others.
+func (r *reader) readDDL(ctx context.Context) error {
+	settings, c, err := r.inspect(ctx)
 	if err != nil {
 		return err
 	}
-	r.inspectAt, r.queue.Trouble = time.Now().Add(r.Lease/3), c.problem
 	if c.publication.OID != r.at.Origin.Publication {
 		return fmt.Errorf("%w: the publication has been dropped", errPositionLost)
 	}
-
-	var shapes []tableShape
-	r.families, r.tables = c.families, map[uint32][]change.Table{}
+	r.catalog, r.inspectAt, r.queue.Trouble = c, time.Now().Add(min(r.Lease/3, time.Second)), c.problem
+	r.tables = map[uint32][]change.Table{}
 	for _, f := range c.families {
-		shapes = append(shapes, tableShape{f.table, c.shapeOf(f)})
 		for _, t := range f.members {
 			r.tables[t.OID] = append(r.tables[t.OID], f.table)
 		}
 	}
-	if !slices.Equal(shapes, r.at.Tables) {
-		if err := r.clear(ctx, c.changedSince(r.at.Tables)); err != nil {
-			return err
-		}
-		r.at.Tables = shapes
-		r.queue.Reached(r.at)
+	if err := r.clearAltered(ctx); err != nil {
+		return err
 	}
-	if time.Now().Before(r.slotsAt) {
+	r.doubtUnheard()
+	return r.checkKind(ctx, settings)
+}
+
+func (r *reader) clearAltered(ctx context.Context) error {
+	c := &r.catalog
+	var shapes []tableShape
+	for _, f := range c.families {
+		shapes = append(shapes, tableShape{f.table, c.shapeOf(f)})
+	}
+	if slices.Equal(shapes, r.at.Tables) && r.at.Publishing == c.publication.AlteredBy {
 		return nil
 	}
-	r.slotsAt = time.Now().Add(slotsEvery)
-	return r.reportIdleSlots(ctx)
+	why, before := change.Altered, r.at.Tables
+	if before == nil { // the slot is new
+		why = change.Gap
+	} else if r.at.Publishing != 0 && r.at.Publishing != c.publication.AlteredBy { // it may have left out changes for a while
+		before = nil
+	}
+	if changed := c.changedSince(before); changed != nil {
+		err := r.clear(ctx, func(batch *change.Batch) {
+			for _, table := range changed {
+				batch.DoubtTable(table, why)
+			}
+		})
+		if err != nil {
+			return err
+		}
+	}
+	r.at.Tables, r.at.Publishing = shapes, c.publication.AlteredBy
+	r.queue.Reached(r.at)
+	return nil
+}
+
+// doubtUnheard clears, at the pace, the caches of the tables that can change unseen.
+func (r *reader) doubtUnheard() {
+	if r.catalog.unheard != nil {
+		r.queue.Add(transaction{}).DoubtRules(r.catalog.unheard, change.Unheard)
+	}
 }
 
 // changedSince lists the tables that are new, gone, or of another shape.
@@ -84,26 +118,14 @@ func (c *catalog) changedSince(before []tableShape) (changed []change.Table) {
 	return changed
 }
 
-// clear clears the caches of tables now, and again when the transactions that are writing have ended:
-// what those wrote before the slot or the publication took the table in is not sent. If there are none,
-// the two clears are one.
-func (r *reader) clear(ctx context.Context, tables []change.Table) error {
-	if tables == nil {
-		return nil
-	}
-	writing, err := r.writers(ctx)
+// clear has doubt applied now, and again when the transactions that are writing have ended: what those wrote
+// before the slot or the publication took the table in is not sent. If there are none, the two are one.
+func (r *reader) clear(ctx context.Context, doubt func(*change.Batch)) error {
+	now, err := r.progress(ctx)
 	if err != nil {
 		return err
 	}
-	why := change.Unlogged
-	if r.at.Tables == nil { // the slot is new
-		why = change.Gap
-	}
-	for _, after := range []transaction{{}, writing} {
-		batch := r.queue.Add(after)
-		for _, table := range tables {
-			batch.DoubtTable(table, why)
-		}
-	}
+	doubt(r.queue.Add(transaction{}))
+	doubt(r.queue.Add(now.writers()))
 	return nil
 }

@@ -4,7 +4,7 @@ package postgres
 import (
 	"cmp"
 	"context"
-	"crypto/sha256"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -12,6 +12,7 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -23,20 +24,21 @@ import (
 	"github.com/tiercache/tiercache/invalidation/internal/follow"
 )
 
-// Options configures [Follow].
+// Options configures [Follow]. Only URL is required.
 type Options struct {
-	// Redis holds the election and the position: standalone, Sentinel or Cluster. Required.
-	Redis redis.UniversalClient
-	// Prefix begins the follower's Redis key. Give that of the caches. Default "tier".
-	Prefix string
 	// URL is the primary's, with no pooler in between, as pgx takes it:
 	// "postgres://feed:secret@db:5432/game?sslmode=verify-full". The user needs REPLICATION. Required.
 	URL string
+	// Redis holds the election and the position: standalone, Sentinel or Cluster. Default: that of the
+	// caches. With a LocalOnly cache it is not used.
+	Redis redis.UniversalClient
+	// Prefix begins the follower's Redis keys and channels. Default: that of the caches, or else "tier".
+	Prefix string
 	// Publication is the one to read. It is made if need be, and the rules' tables are added to it, if
-	// the user may. Default: one named after the slot.
+	// the user may. Default: one of the fleet's own, named tiercache_….
 	Publication string
-	// Name tells apart fleets that have the same Prefix, URL and rules but each their own Redis, and
-	// so must not share a slot. Default none.
+	// Name tells apart fleets that have the same Prefix and URL but each their own Redis, and
+	// so must not share a slot or a publication. Default none.
 	Name string
 	// Lease is how long a dead follower keeps the others waiting. Default 3 s.
 	Lease time.Duration
@@ -45,16 +47,18 @@ type Options struct {
 }
 
 // Follow invalidates the rows that the database changes, once its readers can see them, until ctx
-// ends; it then hands over and returns nil. Every instance may run it. Of those with the same Prefix,
-// host, database and rules, one is active, and another resumes from its position in Redis. Without a
-// usable position, as on the first run or after a failover, it makes a new replication slot and clears
-// the caches of the feed's tables, except those with NoLoader.
+// ends or the caches' Client is closed; it then hands over and returns nil. Run it on every instance. Of those
+// with the same Prefix, host, database and rules, one is active, and another resumes from its position in
+// Redis. A release with other rules goes on from there too, clears only the caches of its new rules, and drops
+// the former slot once nobody follows it. Without a usable position, as on the first run or after a failover,
+// it makes a new replication slot and clears the caches of the feed's tables, except those with NoLoader.
 //
-// The slot keeps the server's log for as long as nobody follows it. Call [Remove] when a feed is
-// retired or its rules have changed.
+// With LocalOnly caches, or where max_slot_wal_keep_size is unlimited, the slot ends with its follower, so each
+// start and takeover clears. Any other slot keeps the server's log up to that limit: call [Remove] when a feed
+// is retired.
 //
 // Outages are retried. An error comes at the start, and gives the option to change or the SQL to run;
-// or it says that the Redis client was closed.
+// or it says that the Redis client was closed first.
 func Follow(ctx context.Context, f *feed.Feed, opts Options) error {
 	d, err := newDatabase(f, opts)
 	if err == nil {
@@ -63,11 +67,14 @@ func Follow(ctx context.Context, f *feed.Feed, opts Options) error {
 	if err != nil {
 		return fmt.Errorf("postgres: %w", err)
 	}
+	if d.Alone {
+		d.awaitSlotGone(ctx)
+	}
 	return nil
 }
 
-// Remove drops the slot that [Follow] makes for the same feed and options, and the publication unless
-// Options.Publication names it. It needs no Redis. It fails while a follower is active, and does
+// Remove drops the slot that [Follow] makes for the same feed and options, and with the fleet's last slot its
+// publication, unless Options.Publication names that. It needs no Redis. It fails while a follower is active, and does
 // nothing if there is nothing to drop.
 func Remove(ctx context.Context, f *feed.Feed, opts Options) error {
 	d, err := newDatabase(f, opts)
@@ -80,17 +87,15 @@ func Remove(ctx context.Context, f *feed.Feed, opts Options) error {
 	return nil
 }
 
-// slotPrefix begins the name of every follower's slot.
-const slotPrefix = "tiercache_"
-
-func slotOf(key string) string { return fmt.Sprintf("%s%.8x", slotPrefix, sha256.Sum256([]byte(key))) }
-
 // database is the server that a follower reads.
 type database struct {
 	follow.Config
-	connection        *pgx.ConnConfig
-	slot, publication string
-	reportedSlots     map[string]bool
+	connection       *pgx.ConnConfig
+	givenPublication string
+	fleetName        string // of its own publication, and the beginning of its slots'
+	slot             string // the lasting one
+	// untranslated is set once the server has met text that it cannot put in UTF-8.
+	untranslated atomic.Bool
 }
 
 var validPublication = regexp.MustCompile(`^[\pL\pN_$-]*$`)
@@ -108,7 +113,7 @@ func newDatabase(f *feed.Feed, opts Options) (*database, error) {
 		return nil, fmt.Errorf("Options.Publication is %q: use up to %d letters, digits, '_' and '-'", opts.Publication, maxName)
 	}
 	c := pool.ConnConfig
-	d := &database{connection: c, reportedSlots: map[string]bool{}, Config: follow.Config{
+	d := &database{connection: c, givenPublication: opts.Publication, Config: follow.Config{
 		Rules: (*change.Rules)(f), Kind: "postgres", Name: opts.Name,
 		Origin: net.JoinHostPort(c.Host, strconv.Itoa(int(c.Port))) + "/" + cmp.Or(c.Database, c.User),
 		Redis:  opts.Redis, Prefix: opts.Prefix, Lease: opts.Lease, Logger: opts.Logger,
@@ -116,8 +121,11 @@ func newDatabase(f *feed.Feed, opts Options) (*database, error) {
 	if err := d.Complete(); err != nil {
 		return nil, err
 	}
-	d.slot = slotOf(d.Key())
-	d.publication = cmp.Or(opts.Publication, d.slot)
+	d.fleetName, d.slot = namePrefix+d.FleetID(), slotOf(d.Key())
+	if d.Alone { // each process has its own slot, and all share a publication, so that tests leave no more than one
+		d.fleetName = namePrefix + "local"
+		d.slot = d.fleetName + "_" + strings.ToLower(rand.Text())
+	}
 	configure(c)
 	return d, nil
 }

@@ -10,51 +10,69 @@ import (
 	"github.com/tiercache/tiercache/invalidation/internal/follow"
 )
 
+const everyChange = "publish = 'insert, update, delete, truncate', publish_via_partition_root = false"
+
 // publication is the follower's, and what it depends on.
 type publication struct {
 	OID       uint32 // 0 if it does not exist
+	AlteredBy int64  // the transaction that last set its options
 	AllTables bool
 	// Complete means every kind of change, under each partition's own name: under the parent's, a
 	// partition's TRUNCATE is not sent.
-	Complete bool
-	Database string
-	Version  int
+	Complete  bool
+	Updates   bool   // or deletes, so that its tables need a replica identity
+	Generated string // the kind of generated column that it carries, as attgenerated has it
+	Database  string
+	Version   int
+
+	entries, schemas []uint32 // of FOR TABLES IN SCHEMA
+}
+
+// withPublication is withServer for the publication with an oid, if followers made that one and it is still there.
+func (d *database) withPublication(ctx context.Context, oid uint32, use func(server) error) error {
+	return d.withServer(ctx, func(s server) error {
+		known, err := queryOne[struct{ Name string }](ctx, s, "SELECT pubname::text FROM pg_publication WHERE oid = $1 AND starts_with(pubname::text, $2)", oid, namePrefix)
+		if err != nil {
+			return err
+		}
+		s.publication = cmp.Or(d.givenPublication, known.Name, d.fleetName)
+		return use(s)
+	})
 }
 
 func (s server) readPublication(ctx context.Context) (publication, error) {
-	return queryOne[publication](ctx, s, `SELECT coalesce(p.oid, 0), coalesce(puballtables, false),
+	const hasSchemas = 150000
+	p, err := queryOne[publication](ctx, s, `SELECT coalesce(p.oid, 0), coalesce(p.xmin::text::bigint, 0), coalesce(puballtables, false),
 		coalesce(pubinsert AND pubupdate AND pubdelete AND pubtruncate AND NOT pubviaroot, true),
+		coalesce(pubupdate OR pubdelete, false), coalesce(to_jsonb(p) ->> 'pubgencols', ''),
 		current_database()::text, current_setting('server_version_num')::int
 		FROM (SELECT) AS always LEFT JOIN pg_publication p ON pubname = $1`, s.publication)
+	if err != nil || p.Version < hasSchemas {
+		return p, err
+	}
+	schemas, err := query[struct{ Entry, Schema uint32 }](ctx, s, "SELECT oid, pnnspid FROM pg_publication_namespace WHERE pnpubid = $1", p.OID)
+	for _, row := range schemas {
+		p.entries, p.schemas = append(p.entries, row.Entry), append(p.schemas, row.Schema)
+	}
+	return p, err
 }
 
 func (p publication) problem(name string) error {
 	if p.Complete {
 		return nil
 	}
-	return follow.Refuse("the publication leaves out some changes: leave Options.Publication empty, or run ALTER PUBLICATION %s "+
-		"SET (publish = 'insert, update, delete, truncate', publish_via_partition_root = false);", quote(name))
+	return follow.Refuse("the publication leaves out some changes: leave Options.Publication empty; or, if each of its tables has a replica identity, "+
+		"run ALTER PUBLICATION %s SET (%s);", quote(name), everyChange)
 }
 
-// obstacle returns why t cannot be published, apart from a missing replica identity.
-func (p publication) obstacle(t table) error {
-	const refusesGeneratedIdentity = 180000
-	switch {
-	case !t.Logged:
-		return follow.Refuse("table %s is unlogged or foreign, so its changes are not replicated: run ALTER TABLE %[1]s SET LOGGED;", t)
-	case p.Version >= refusesGeneratedIdentity && slices.ContainsFunc(t.Columns, func(a attribute) bool { return a.Generated && a.InIdentity }):
-		return follow.Refuse("the replica identity of %s has a generated column, so publishing it would make its updates fail: "+
-			"run ALTER TABLE %[1]s REPLICA IDENTITY USING INDEX with a unique index that has the key columns", t)
-	}
-	return nil
-}
+// has reports whether t is among the publication's tables.
+func (p publication) has(t table) bool { return t.Logged && (p.AllTables || t.Membership != 0) }
 
-// harmless reports whether the application's writes go on if t is published. Updates and deletes fail
-// on a published table without a replica identity. A partitioned table brings in its future partitions,
-// which inherit a primary key but no other identity.
+// harmless reports whether the application's writes go on if t is published. A partitioned table brings in its
+// future partitions, which inherit a primary key but no other identity.
 func (p publication) harmless(t table, f family) bool {
 	if !t.Partitioned {
-		return p.obstacle(t) == nil && slices.ContainsFunc(t.Columns, func(a attribute) bool { return a.InIdentity })
+		return t.Logged && !p.breaksWrites(t)
 	}
 	return t.HasPrimaryKey && !slices.ContainsFunc(f.members, func(m table) bool { return !m.Partitioned && !p.harmless(m, f) })
 }
@@ -91,16 +109,26 @@ func (s server) publish(ctx context.Context, c catalog) (catalog, error) {
 	default:
 		return c, nil
 	}
-	// VACUUM and CREATE INDEX hold a lock that this needs, for long, and no change is read while it waits.
-	switch err := s.exec(ctx, "SET LOCAL lock_timeout = '100ms'; "+sql); {
+	switch err := s.alter(ctx, sql); {
 	case hasCode(err, lockNotAvailable):
 		c.problem = cmp.Or(c.problem, fmt.Errorf("cannot publish %s yet: %w", strings.Join(tables, ", "), err))
 		return c, nil
 	case hasCode(err, insufficientPrivilege):
 		c.problem = cmp.Or(c.problem, follow.Refuse("%w: as the owner of the tables, run %s", err, sql))
 		return c, nil
-	case err != nil: // another instance may have been first
+	case hasCode(err, duplicateObject, uniqueViolation): // another follower has been first
+	case err != nil:
 		return c, err
 	}
 	return s.readCatalog(ctx)
+}
+
+// alter changes the publication. VACUUM and CREATE INDEX hold a lock that this needs, for long, and no change is
+// read while it waits.
+func (s server) alter(ctx context.Context, sql string) error {
+	return s.exec(ctx, "SET LOCAL lock_timeout = '100ms'; "+sql)
+}
+
+func (s server) dropTables(entries []string) string {
+	return fmt.Sprintf("ALTER PUBLICATION %s DROP TABLE %s;", quote(s.publication), strings.Join(slices.Compact(slices.Sorted(slices.Values(entries))), ", "))
 }

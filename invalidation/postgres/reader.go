@@ -2,7 +2,9 @@ package postgres
 
 import (
 	"context"
+	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/jackc/pglogrepl"
@@ -19,39 +21,43 @@ type reader struct {
 	term  *follow.Term[position]
 	queue *follow.Queue[transaction, position]
 
+	reading       string   // the slot
 	at            position // the last one between transactions
 	inTransaction bool
 
+	catalog   catalog
+	digest    string                    // of the catalog, as of the last mark
 	relations map[uint32]relation       // as the log last described them, by oid
 	tables    map[uint32][]change.Table // the rules' tables that a relation's rows belong to
-	families  []family
 	types     map[uint32]baseType
 
-	inspectAt, slotsAt time.Time
+	confirmation confirmation
+	backlog      backlog
+	idleLooks    map[string]int // for each other slot, the looks in a row at which nobody read it
+
+	inspectAt, progressAt, slotsAt time.Time
 }
 
-func newReader(s server, term *follow.Term[position], replication *pgconn.PgConn) *reader {
+func newReader(s server, term *follow.Term[position], replication *pgconn.PgConn, slot string) *reader {
 	return &reader{
 		server: s, stream: stream{conn: replication, beat: s.Beat()}, term: term, queue: follow.NewQueue[transaction](term),
-		at: term.Saved(), relations: map[uint32]relation{}, types: map[uint32]baseType{},
+		reading: slot, relations: map[uint32]relation{}, types: map[uint32]baseType{},
 	}
 }
 
 func (r *reader) run(ctx context.Context) error {
-	origin := r.at.Origin
-	r.confirmed = func() pglogrepl.LSN {
-		if saved := r.term.Saved(); saved.Origin == origin {
-			return saved.LSN
-		}
-		return 0
-	}
-	if err := r.watchCatalog(ctx); err != nil {
+	if err := r.readDDL(ctx); err != nil {
 		return err
 	}
-	if err := r.start(ctx, r.slot, r.publication, r.at.LSN); err != nil {
+	r.queue.Reached(r.at)
+	if err := r.start(ctx, r.reading, r.publication, r.at.LSN); err != nil {
 		return err
 	}
-	return follow.Pump(ctx, r, r.queue)
+	err := follow.Pump(ctx, r, r.queue)
+	if hasCode(err, untranslatable) && !r.untranslated.Swap(true) {
+		return fmt.Errorf("%w: the follower goes on in the server's encoding, in which it cannot read keys outside ASCII", err)
+	}
+	return err
 }
 
 func (r *reader) Read(ctx context.Context, e event) error {
@@ -67,8 +73,7 @@ func (r *reader) Read(ctx context.Context, e event) error {
 	case *pglogrepl.InsertMessage:
 		r.row(m.RelationID, r.relations[m.RelationID].image(m.Tuple))
 	case *pglogrepl.UpdateMessage:
-		rel := r.relations[m.RelationID] // there is no old row unless it is needed for the identity
-		r.row(m.RelationID, rel.identity(m.OldTuple, m.NewTuple), rel.image(m.NewTuple, m.OldTuple))
+		r.update(m)
 	case *pglogrepl.DeleteMessage:
 		r.row(m.RelationID, r.relations[m.RelationID].identity(m.OldTuple))
 	case *pglogrepl.TruncateMessage:
@@ -78,7 +83,21 @@ func (r *reader) Read(ctx context.Context, e event) error {
 			r.reach(e.sent)
 		}
 	}
-	return r.watchCatalog(ctx)
+	return r.watch(ctx)
+}
+
+// watch does what is due of the reader's regular queries. There is an event in every beat.
+func (r *reader) watch(ctx context.Context) error {
+	if now := time.Now(); now.Before(r.inspectAt) && now.Before(r.progressAt) {
+		return nil
+	}
+	if err := r.watchCatalog(ctx); err != nil {
+		return err
+	}
+	if err := r.watchProgress(ctx); err != nil {
+		return err
+	}
+	return r.reportIdleSlots(ctx)
 }
 
 func (r *reader) reach(lsn pglogrepl.LSN) {
@@ -94,10 +113,17 @@ func (r *reader) row(oid uint32, images ...change.Image) {
 	}
 }
 
+func (r *reader) update(m *pglogrepl.UpdateMessage) {
+	rel := r.relations[m.RelationID] // there is no old row unless it is needed for the identity
+	for _, table := range r.tables[m.RelationID] {
+		r.queue.Update(table, rel.changed(m), rel.identity(m.OldTuple, m.NewTuple), rel.image(m.NewTuple, m.OldTuple))
+	}
+}
+
 func (r *reader) truncate(oids []uint32) {
 	among := func(t table) bool { return slices.Contains(oids, t.OID) }
 	spared := func(t table) bool { return !t.Partitioned && !among(t) }
-	for _, f := range r.families {
+	for _, f := range r.catalog.families {
 		switch root := f.members[0]; {
 		case !slices.ContainsFunc(f.members, among):
 		case root.Partitioned && among(root), !slices.ContainsFunc(f.members, spared):
@@ -113,17 +139,28 @@ func (r *reader) describe(ctx context.Context, m *pglogrepl.RelationMessage) (er
 	if r.relations[m.RelationID], err = r.newRelation(ctx, m); err != nil || r.tables[m.RelationID] != nil {
 		return err
 	}
-	// A relation that has come and gone may have been a partition. One that is still there is
-	// left to watchCatalog.
+	// A relation that has come and gone may have been a partition, or have had the table's name. One that is still
+	// there is left to watchCatalog.
 	found, err := queryOne[struct{ Exists bool }](ctx, r.server, "SELECT true FROM pg_class WHERE oid = $1", m.RelationID)
-	if err == nil && !found.Exists {
-		r.queue.Batch().DoubtTables(change.Unnamed)
+	if err != nil || found.Exists {
+		return err
 	}
-	return err
+	if err := r.readDDL(ctx); err != nil { // for the table's first heir
+		return err
+	}
+	for _, f := range r.catalog.families {
+		if f.mayHaveHad(m, r.relations[m.RelationID]) {
+			r.queue.Batch().DoubtTable(f.table, change.Unnamed)
+		}
+	}
+	return nil
 }
 
-// Mark notes where the log ends now. The commit of its message flushes the log, and only that much is sent.
-func (r *reader) Mark(ctx context.Context) (passed func() bool, err error) {
-	end, err := queryOne[struct{ LSN pglogrepl.LSN }](ctx, r.server, "SELECT pg_logical_emit_message(true, 'tiercache', '')::text")
-	return func() bool { return r.at.LSN >= end.LSN }, err
+func (f family) mayHaveHad(m *pglogrepl.RelationMessage, rel relation) bool {
+	root := f.members[0]
+	if root.Schema == m.Namespace && root.Name == m.RelationName {
+		return true
+	}
+	inherits := len(root.Columns) == 0 || slices.Contains(rel.names, strings.ToLower(root.Columns[0].Name))
+	return inherits && (root.Partitioned || root.HadChildren)
 }

@@ -5,9 +5,11 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
+	"unicode/utf8"
 
 	"github.com/jackc/pglogrepl"
 
@@ -15,8 +17,13 @@ import (
 	"github.com/tiercache/tiercache/invalidation/internal/column"
 )
 
-// relation is a table's columns as they were when its rows were logged, by their names in lower case.
-type relation map[string]field
+// relation is a table's columns as they were when its rows were logged. Its names are in lower case.
+type relation struct {
+	names  []string
+	fields map[string]field
+	// untranslated says that text is in the server's encoding, which agrees with a key's only in ASCII.
+	untranslated bool
+}
 
 type field struct {
 	baseType
@@ -32,7 +39,7 @@ type baseType struct {
 
 func (r *reader) newRelation(ctx context.Context, m *pglogrepl.RelationMessage) (_ relation, err error) {
 	const partOfIdentity = 1
-	rel := relation{}
+	rel := relation{fields: map[string]field{}, untranslated: r.untranslated.Load()}
 	for i, c := range m.Columns {
 		t, known := r.types[c.DataType]
 		if !known {
@@ -41,27 +48,29 @@ func (r *reader) newRelation(ctx context.Context, m *pglogrepl.RelationMessage) 
 				UNION ALL SELECT t.typname, t.typtype, t.typcategory, t.typbasetype FROM pg_type t JOIN chain ON t.oid = chain.typbasetype)
 				SELECT typname::text, typcategory IN ('E', 'S') FROM chain WHERE typtype <> 'd'`, c.DataType)
 			if err != nil {
-				return nil, err
+				return rel, err
 			}
 			if t.Name != "" { // else it is dropped, or not yet visible
 				r.types[c.DataType] = t
 			}
 		}
-		rel[strings.ToLower(c.Name)] = field{t, i, c.Flags&partOfIdentity != 0}
+		rel.names = append(rel.names, strings.ToLower(c.Name))
+		rel.fields[rel.names[i]] = field{t, i, c.Flags&partOfIdentity != 0}
 	}
 	return rel, nil
 }
 
 var (
 	errNoColumn      = errors.New("not in the table as it was logged")
-	errNotInIdentity = errors.New("not in the table's replica identity: set REPLICA IDENTITY FULL")
+	errNotInIdentity = errors.New("not in the table's replica identity: add it with REPLICA IDENTITY USING INDEX or FULL")
+	errUntranslated  = errors.New("not ASCII, in a database with text that has no form in UTF-8")
 )
 
 // image reads each column from the first of rows that has it. A row leaves out a TOASTed value that
 // did not change.
 func (rel relation) image(rows ...*pglogrepl.TupleData) change.Image {
 	return func(name string) (column.Value, error) {
-		f, ok := rel[name]
+		f, ok := rel.fields[name]
 		for _, row := range rows {
 			if !ok || row == nil || f.index >= len(row.Columns) {
 				continue
@@ -70,6 +79,9 @@ func (rel relation) image(rows ...*pglogrepl.TupleData) change.Image {
 			case pglogrepl.TupleDataTypeNull:
 				return column.Value{Null: true}, nil
 			case pglogrepl.TupleDataTypeText:
+				if rel.untranslated && slices.ContainsFunc(c.Data, func(b byte) bool { return b >= utf8.RuneSelf }) {
+					return column.Value{}, errUntranslated
+				}
 				return f.value(string(c.Data))
 			}
 		}
@@ -81,10 +93,25 @@ func (rel relation) image(rows ...*pglogrepl.TupleData) change.Image {
 func (rel relation) identity(rows ...*pglogrepl.TupleData) change.Image {
 	image := rel.image(rows...)
 	return func(name string) (column.Value, error) {
-		if f, ok := rel[name]; ok && !f.inIdentity {
+		if f, ok := rel.fields[name]; ok && !f.inIdentity {
 			return column.Value{}, errNotInIdentity
 		}
 		return image(name)
+	}
+}
+
+// changed relies on omitUnchanged.
+func (rel relation) changed(m *pglogrepl.UpdateMessage) change.Changed {
+	return func() (columns []string, known bool) {
+		if m.OldTupleType != pglogrepl.UpdateMessageTupleTypeOld || len(m.NewTuple.Columns) != len(rel.names) {
+			return nil, false
+		}
+		for i, c := range m.NewTuple.Columns {
+			if c.DataType != pglogrepl.TupleDataTypeToast {
+				columns = append(columns, rel.names[i])
+			}
+		}
+		return columns, true
 	}
 }
 

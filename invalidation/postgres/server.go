@@ -24,6 +24,9 @@ const (
 	wrongPassword         = "28P01"
 	noDatabase            = "3D000"
 	insufficientPrivilege = "42501"
+	duplicateObject       = "42710"
+	uniqueViolation       = "23505"
+	untranslatable        = "22P05"
 	undefinedObject       = "42704"
 	wrongState            = "55000"
 	objectInUse           = "55006"
@@ -33,10 +36,17 @@ const (
 	internalErrorClass    = "XX"
 )
 
-// configure fixes the settings that decide how values are written.
+// noTimeouts lifts the limits that only later servers know. transaction_timeout would also end the sender, which
+// replays each transaction inside one of its own.
+const noTimeouts = "SELECT set_config(name, '0', false) FROM pg_settings WHERE name IN ('transaction_timeout', 'idle_session_timeout')"
+
+// configure fixes the settings that decide how values are written, and those of a role that would stop the follower.
 func configure(c *pgx.ConnConfig) {
 	fixed := map[string]string{
-		"datestyle": "ISO", "timezone": "UTC", "bytea_output": "hex", "client_encoding": "UTF8",
+		"datestyle": "ISO", "timezone": "UTC", "bytea_output": "hex", "client_encoding": "UTF8", "extra_float_digits": "3",
+		"statement_timeout": "0", "lock_timeout": "0", "idle_in_transaction_session_timeout": "0", // it has patience of its own
+		"default_transaction_read_only": "off", "default_transaction_isolation": "read committed",
+		"jit":                "off",   // the catalog query's estimated cost grows with any table's partitions, and compiling it takes half a second
 		"synchronous_commit": "local", // the follower's own commits must not wait for a standby
 		"application_name":   cmp.Or(c.RuntimeParams["application_name"], "tiercache"),
 	}
@@ -59,7 +69,7 @@ func (d *database) explain(err error) error {
 		return follow.Refuse("%w: check the user, password, database and sslmode in Options.URL, and the server's pg_hba.conf", err)
 	case hasCode(err, insufficientPrivilege):
 		user := quote(d.connection.User)
-		return follow.Refuse("%w: run ALTER ROLE %s REPLICATION; GRANT CONNECT ON DATABASE %s TO %s;",
+		return follow.Refuse("%w: on RDS and Aurora grant the role rds_replication, or else run ALTER ROLE %s REPLICATION; GRANT CONNECT ON DATABASE %s TO %s;",
 			err, user, quote(cmp.Or(d.connection.Database, d.connection.User)), user)
 	case hasCode(err, undefinedObject, badDataClass):
 		return follow.Refuse("%w: correct that setting in Options.URL", err)
@@ -73,10 +83,16 @@ func (d *database) explain(err error) error {
 
 func quote(names ...string) string { return pgx.Identifier(names).Sanitize() }
 
+// literal quotes a name for a connection that takes no parameters.
+func literal(name string) string {
+	return "E'" + strings.NewReplacer(`'`, `''`, `\`, `\\`).Replace(name) + "'"
+}
+
 // server is a connection for queries.
 type server struct {
 	*database
-	conn *pgx.Conn
+	conn        *pgx.Conn
+	publication string // set by withPublication
 }
 
 func (d *database) withServer(ctx context.Context, use func(server) error) error {
@@ -85,13 +101,22 @@ func (d *database) withServer(ctx context.Context, use func(server) error) error
 		return d.explain(err)
 	}
 	defer hangUp(ctx, conn.PgConn())
-	return use(server{d, conn})
+	if err := execSimple(ctx, conn.PgConn(), noTimeouts); err != nil {
+		return err
+	}
+	return use(server{database: d, conn: conn})
 }
 
 func hangUp(ctx context.Context, conn *pgconn.PgConn) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
 	defer cancel()
 	_ = conn.Close(ctx) // the socket closes either way
+}
+
+func execSimple(ctx context.Context, conn *pgconn.PgConn, sql string) error {
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	return conn.Exec(ctx, sql).Close()
 }
 
 func (s server) exec(ctx context.Context, sql string, args ...any) error {

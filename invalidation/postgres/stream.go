@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/jackc/pglogrepl"
@@ -32,7 +33,7 @@ type event struct {
 type stream struct {
 	conn      *pgconn.PgConn
 	beat      time.Duration
-	confirmed func() pglogrepl.LSN // 0 confirms nothing
+	confirmed atomic.Uint64 // an LSN; 0 confirms nothing
 
 	confirmAt, heardAt time.Time
 	watchContext       sync.Once
@@ -42,7 +43,19 @@ func (d *database) connectForReplication(ctx context.Context) (*pgconn.PgConn, e
 	config := d.connection.Config.Copy()
 	config.RuntimeParams["replication"] = "database"
 	conn, err := pgconn.ConnectConfig(ctx, config)
-	return conn, d.explain(err)
+	if err != nil {
+		return nil, d.explain(err)
+	}
+	setUp := noTimeouts
+	// Asked for UTF-8, the sender fails at a row with other bytes in any column. SQL_ASCII stores whatever it is given.
+	if encoding := conn.ParameterStatus("server_encoding"); encoding == "SQL_ASCII" || d.untranslated.Load() {
+		setUp += "; SET client_encoding = " + literal(encoding)
+	}
+	if err := execSimple(ctx, conn, setUp); err != nil {
+		hangUp(ctx, conn)
+		return nil, err
+	}
+	return conn, nil
 }
 
 func (s *stream) start(ctx context.Context, slot, publication string, from pglogrepl.LSN) error {
@@ -93,12 +106,17 @@ func (s *stream) beginBeat(ctx context.Context, now time.Time) error {
 	if err := cmp.Or(socket.SetReadDeadline(s.confirmAt), ctx.Err()); err != nil {
 		return err
 	}
-	return pglogrepl.SendStandbyStatusUpdate(ctx, s.conn, pglogrepl.StandbyStatusUpdate{WALWritePosition: s.confirmed(), ReplyRequested: true})
+	if err := pglogrepl.SendStandbyStatusUpdate(ctx, s.conn, pglogrepl.StandbyStatusUpdate{WALWritePosition: pglogrepl.LSN(s.confirmed.Load())}); err != nil {
+		return err
+	}
+	// The slot keeps that position. A sender whose last report has none is never chosen as a synchronous standby,
+	// which would make commits wait for the follower in place of a real one.
+	return pglogrepl.SendStandbyStatusUpdate(ctx, s.conn, pglogrepl.StandbyStatusUpdate{ReplyRequested: true})
 }
 
 // streamFailure tells a log that cannot be read from a link or a server that failed.
 func streamFailure(err error) error {
-	if hasCode(err, undefinedObject, undefinedFile, wrongState, badDataClass, internalErrorClass) {
+	if !hasCode(err, untranslatable) && hasCode(err, undefinedObject, undefinedFile, wrongState, badDataClass, internalErrorClass) {
 		return fmt.Errorf("%w: %w", errPositionLost, err)
 	}
 	return err
@@ -122,12 +140,26 @@ func parse(data []byte) (event, error) {
 	case *pglogrepl.InsertMessage:
 		shorten(m.Tuple)
 	case *pglogrepl.UpdateMessage:
+		omitUnchanged(m)
 		shorten(m.OldTuple)
 		shorten(m.NewTuple)
 	case *pglogrepl.DeleteMessage:
 		shorten(m.OldTuple)
 	}
 	return event{message: message}, err
+}
+
+// omitUnchanged leaves out of the new row what a whole old row has too, as the server does with TOASTed values.
+// They must be compared before they are shortened.
+func omitUnchanged(m *pglogrepl.UpdateMessage) {
+	if m.OldTupleType != pglogrepl.UpdateMessageTupleTypeOld || len(m.OldTuple.Columns) != len(m.NewTuple.Columns) {
+		return
+	}
+	for i, c := range m.NewTuple.Columns {
+		if old := m.OldTuple.Columns[i]; c.DataType == old.DataType && bytes.Equal(c.Data, old.Data) {
+			c.DataType, c.Data = pglogrepl.TupleDataTypeToast, nil
+		}
+	}
 }
 
 // shorten gives a row its own memory, since the connection reuses its buffer, and little of it.

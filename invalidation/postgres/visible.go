@@ -35,10 +35,3 @@ func (s snapshot) visibility(t transaction) follow.Visibility {
 	}
 	return follow.Hidden
 }
-
-// writers returns the transactions that have written by now. It takes an id for that, since a snapshot
-// does not list those that began after the last one ended.
-func (s server) writers(ctx context.Context) (transaction, error) {
-	own, err := queryOne[struct{ ID int64 }](ctx, s, "SELECT pg_current_xact_id()::text::bigint")
-	return transaction{id: uint32(own.ID), andOlder: true}, err
-}

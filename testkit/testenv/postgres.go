@@ -10,7 +10,7 @@ import (
 	"syscall"
 )
 
-// Postgres is one PostgreSQL server with wal_level=logical. Its user postgres needs no password, and
+// Postgres is one PostgreSQL server with wal_level=logical and a limit on its slots' log. Its user postgres needs no password, and
 // every other does. It has no client, so that only the specs that need one link a driver.
 type Postgres struct {
 	daemon
@@ -57,6 +57,10 @@ func (p *Postgres) install() (err error) {
 	}
 	initdb := filepath.Join(filepath.Dir(p.binary), "initdb")
 	if err := p.prepare(unprivileged(initdb, "-D", p.dataDir(), "-U", "postgres", "-A", "trust", "-E", "UTF8", "--locale=C", "--no-sync", "--wal-segsize=1")); err != nil {
+		return err
+	}
+	// In the file, so that ALTER SYSTEM can change it.
+	if err := os.WriteFile(filepath.Join(p.dataDir(), "postgresql.conf"), []byte("max_slot_wal_keep_size = 1GB\n"), 0o600); err != nil {
 		return err
 	}
 	return os.WriteFile(filepath.Join(p.dataDir(), "pg_hba.conf"), []byte("host all postgres 127.0.0.1/32 trust\nhost all all 127.0.0.1/32 md5\n"), 0o600)

@@ -17,7 +17,7 @@ type Doubt string
 // The doubts.
 const (
 	Gap       Doubt = "the feed is new or has lost its place, so it may have missed changes"
-	Altered   Doubt = "the table's definition has changed"
+	Altered   Doubt = "DDL may have changed rows without logging them"
 	Unheard   Doubt = "the log does not carry the table's changes"
 	Unread    Doubt = "a change could not be read"
 	Unlogged  Doubt = "a statement may have changed rows without logging them"

@@ -49,7 +49,7 @@ func (c *Config) Complete() error {
 	c.Lease = cmp.Or(c.Lease, 3*time.Second)
 	c.Logger = cmp.Or(c.Logger, slog.Default()).With("database", c.Origin)
 	c.outlines = c.Rules.Outlines(c.Prefix)
-	c.key = c.keyOf(c.Prefix, c.outlines.ID(c.Origin, c.Name))
+	c.key = c.keyOf(c.Prefix, c.FleetID()+"_"+c.outlines.ID())
 	switch {
 	case len(c.outlines) == 0:
 		return errors.New("no rule names a table: add one with feed.Table")
@@ -70,8 +70,11 @@ func (c *Config) Key() string { return c.key }
 
 // RosterKey is the Redis key under which each release of the fleet records its rules.
 func (c *Config) RosterKey() string {
-	return c.keyOf(c.Prefix, "rules:"+change.Outlines{}.ID(c.Origin, c.Name))
+	return fmt.Sprintf("%s:#rules:%s:%s", c.Prefix, c.Kind, c.FleetID())
 }
+
+// FleetID is shared by every release of the fleet that follows the origin.
+func (c *Config) FleetID() string { return change.Outlines{}.ID(c.Prefix, c.Origin, c.Name) }
 
 // UnrecordedKey is what Key was in the release that recorded no rules, and took no prefix from the caches.
 func (c *Config) UnrecordedKey() string {
