@@ -27,11 +27,13 @@ func record() string {
 
 func slots() []string { return column[string]("SELECT slot_name FROM pg_replication_slots") }
 
+func publications() []string { return column[string]("SELECT pubname FROM pg_publication") }
+
 var _ = Describe("A follower", func() {
 	It("is alone in working, and hands over without a gap or a clear", func() {
 		first := lead(options())
 		second := start(options())
-		Eventually(second.log).Should(gbytes.Say("max_slot_wal_keep_size is unlimited"))
+		Expect(second.rules.Sync(bg)).To(Succeed())
 		run("DELETE FROM players WHERE id = 1")
 		first.catchUp()
 		Expect(first.rules.Stats()).To(ConsistOf(And(HaveField("Kind", "postgres"), HaveField("Origin", server.Addr+"/postgres"),
@@ -170,7 +172,7 @@ var _ = Describe("A follower", func() {
 		Entry("a slot that another has moved", "ahead of Redis", func() {
 			run("DELETE FROM players", "SELECT pg_replication_slot_advance(slot_name, pg_current_wal_lsn()) FROM pg_replication_slots")
 		}),
-		Entry("a dropped publication", "has been replaced", func() { run("DROP PUBLICATION "+slots()[0], "DELETE FROM players") }),
+		Entry("a dropped publication", "has been replaced", func() { run("DROP PUBLICATION "+publications()[0], "DELETE FROM players") }),
 		Entry("a slot over its limit", "has removed log", func() {
 			set("max_slot_wal_keep_size", "1MB")
 			Eventually(func() bool {
@@ -178,7 +180,7 @@ var _ = Describe("A follower", func() {
 				return holds("SELECT wal_status = 'lost' FROM pg_replication_slots")()
 			}).Should(BeTrue())
 		}),
-		Entry("a failover, even one that keeps the slot", "failed over", func() {
+		Entry("a failover, even one that keeps the slot", `(?s)former primary.*pg_drop_replication_slot\('tiercache_.*failed over`, func() {
 			Expect(server.RestartAsStandby()).To(Succeed())
 			db = connect()
 			Expect(refusal(options(), "players", "id")).To(MatchError(ContainSubstring("is a standby")))
@@ -187,21 +189,28 @@ var _ = Describe("A follower", func() {
 		}),
 	)
 
-	It("warns of the slot of former rules, which Remove drops with its publication", func() {
-		former := lead(options())
-		Expect(postgres.Remove(bg, former.rules, options())).To(MatchError(ContainSubstring("stop the feed's followers")))
-		former.stop()
+	It("leaves another feed's slot alone and warns of it, and Remove drops the publication with the last slot", func() {
+		run("CREATE TABLE guilds (id int PRIMARY KEY)")
+		opts := options()
+		opts.Lease = 100 * time.Millisecond
+		guilds := Must(feed.New(feed.Table(feedtest.NewRecorder[int]("guilds"), "guilds", "id")))
+		stop := follow(guilds, options())
+		Expect(postgres.Remove(bg, guilds, options())).To(MatchError(ContainSubstring("stop the feed's followers")))
+		stop()
 		Eventually(holds("SELECT NOT active FROM pg_replication_slots")).Should(BeTrue())
-		old := slots()[0]
-		current := lead(options(), feed.Table(feedtest.NewRecorder[int]("ids"), "players", "id"))
-		Expect(current.log).To(gbytes.Say(`pg_drop_replication_slot\('` + old))
+		other := slots()[0]
+		f := lead(opts)
+		Eventually(f.log).Should(gbytes.Say(`pg_drop_replication_slot\('` + other))
+		Expect(slots()).To(HaveLen(2))
 
 		for range 2 {
-			Expect(postgres.Remove(bg, former.rules, postgres.Options{URL: urlOf("feed")})).To(Succeed())
+			Expect(postgres.Remove(bg, guilds, postgres.Options{URL: urlOf("feed")})).To(Succeed())
 		}
-		Expect(slots()).To(And(HaveLen(1), Not(ContainElement(old))))
-		Expect(column[string]("SELECT pubname FROM pg_publication")).To(Equal(slots()))
-		current.catchUp()
+		Expect(slots()).To(And(HaveLen(1), Not(ContainElement(other))))
+		f.catchUp()
+		f.stop()
+		Eventually(postgres.Remove).WithArguments(bg, f.rules, opts).Should(Succeed())
+		Expect(append(slots(), publications()...)).To(BeEmpty())
 	})
 
 	It("has a slot of its own under another Name", func() {
@@ -219,8 +228,7 @@ var _ = Describe("A follower", func() {
 		spoil()
 		err := postgres.Follow(bg, newFollower().rules, opts)
 		Expect(err).To(MatchError(ContainSubstring("run ")))
-		_, sql, _ := strings.Cut(err.Error(), "run ")
-		asSuperuser(sql)
+		asSuperuser(adviceIn(err)...)
 		lead(opts)
 	},
 		Entry("a user who owns no table", "reader", func() {}),
@@ -245,7 +253,7 @@ var _ = Describe("A follower", func() {
 			Expect(column[string]("SELECT pubname FROM pg_publication")).To(BeEmpty())
 			run("UPDATE players SET gold = 0")
 		},
-			Entry("no Redis", "Options.Redis", func() { opts.Redis = nil }),
+			Entry("no Redis, and no cache that has one", "Options.Redis", func() { opts.Redis = nil }),
 			Entry("no URL", "Options.URL is empty", func() { opts.URL = "" }),
 			Entry("a bad URL", "Options.URL", func() { opts.URL += "x" }),
 			Entry("a bad publication", "Options.Publication", func() { opts.Publication = "a'b" }),
@@ -280,7 +288,7 @@ var _ = Describe("A follower", func() {
 		It("names the server's setting", func() {
 			DeferCleanup(func() error { return server.Restart() })
 			for setting, remedy := range map[string]string{
-				"wal_level=replica": "ALTER SYSTEM SET wal_level = logical;", "max_replication_slots=0": "raise max_replication_slots",
+				"wal_level=replica": "rds.logical_replication to 1, on Cloud SQL cloudsql.logical_decoding to on), or else run ALTER SYSTEM SET wal_level = logical;", "max_replication_slots=0": "raise max_replication_slots",
 			} {
 				restart(setting)
 				Expect(refusal(opts, table, key)).To(MatchError(ContainSubstring(remedy)), setting)
@@ -288,6 +296,12 @@ var _ = Describe("A follower", func() {
 		})
 	})
 })
+
+// adviceIn returns the statements that an error says to run.
+func adviceIn(err error) []string {
+	_, sql, _ := strings.Cut(err.Error(), "run ")
+	return strings.Split(sql, "; ")
+}
 
 func refusal(opts postgres.Options, table, key string) error {
 	ctx, cancel := context.WithTimeout(bg, Patience)

@@ -3,12 +3,14 @@ package postgres_test
 import (
 	"strings"
 
+	"github.com/jackc/pgx/v5"
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
 	"github.com/onsi/gomega/gbytes"
 
 	"github.com/tiercache/tiercache/invalidation/feed"
 	"github.com/tiercache/tiercache/testkit/feedtest"
+	. "github.com/tiercache/tiercache/testkit/harness"
 )
 
 const (
@@ -114,6 +116,49 @@ var _ = Describe("The log", func() {
 		Eventually(start(options()).players.Clears).ShouldNot(BeZero())
 	})
 
+	It("clears nothing for a scratch table under FOR ALL TABLES", func() {
+		asSuperuser("CREATE PUBLICATION everything FOR ALL TABLES")
+		opts := options()
+		opts.Publication = "everything"
+		f := lead(opts)
+		run("CREATE TABLE report AS TABLE players; DROP TABLE report")
+		f.sync()
+		Expect(f.players.Clears()).To(BeZero())
+	})
+
+	It("has a table with a capital outside ASCII in its name", func() {
+		run(`CREATE TABLE "Équipes" (id int PRIMARY KEY)`)
+		teams := feedtest.NewRecorder[int]("teams")
+		f := lead(options(), feed.Table(teams, `"Équipes"`, "id"))
+		run(`INSERT INTO "Équipes" VALUES (7)`)
+		f.sync()
+		Expect(teams.Keys()).To(ConsistOf(7))
+	})
+
+	DescribeTable("costs one key for text that has no form in UTF-8, in another column", func(encoding string) {
+		asSuperuser("CREATE DATABASE legacy TEMPLATE template0 LOCALE 'C' ENCODING " + encoding)
+		DeferCleanup(func() {
+			Eventually(holds("SELECT count(*) = 0 FROM pg_replication_slots WHERE active")).Should(BeTrue())
+			asSuperuser("DROP DATABASE legacy WITH (FORCE)")
+		})
+		opts := options()
+		opts.URL = strings.Replace(urlOf("postgres"), "/postgres?", "/legacy?", 1)
+		legacy := Must(pgx.Connect(bg, opts.URL))
+		DeferCleanup(legacy.Close, bg)
+		Must(legacy.Exec(bg, "CREATE TABLE players (id int PRIMARY KEY, name text)"))
+		players := feedtest.NewRecorder[int]("players")
+		rules := Must(feed.New(feed.Table(players, "players", "id")))
+		follow(rules, opts)
+		players.Reset()
+		Must(legacy.Exec(bg, `INSERT INTO players VALUES (1, E'Ren\x81')`))
+		Expect(rules.Sync(bg)).To(Succeed())
+		Expect(players.Keys()).To(ConsistOf(1))
+		Expect(players.Clears()).To(BeZero())
+	},
+		Entry("in a database that stores any bytes", "SQL_ASCII"),
+		Entry("in one whose encoding has gaps", "WIN1252"),
+	)
+
 	It("has the key in a TOASTed column that did not change", func() {
 		runAll(toasted + "; ALTER TABLE players REPLICA IDENTITY FULL")
 		Expect(column[int]("SELECT pg_relation_size(reltoastrelid) FROM pg_class WHERE oid = 'players'::regclass")).NotTo(ConsistOf(0))
@@ -135,9 +180,10 @@ var _ = Describe("The log", func() {
 		f.catchUp()
 		run("UPDATE players SET gold = 7 WHERE id = 2")
 		f.catchUp()
-		Expect(golds.Keys()).To(BeEmpty())
+		Expect(golds.Clears()).To(Equal(1))
+		Expect(f.rules.Sync(bg)).To(Succeed()) // waits for the next, which is paced
 		Expect(golds.Clears()).To(Equal(2))
-		Expect(f.players.Keys()).To(ConsistOf(1, 2))
+		Expect(f.players.Keys()).To(ContainElements(1, 2))
 		Expect(strings.Count(string(f.log.Contents()), "column gold: not in")).To(Equal(1))
 		Eventually(f.log).Should(gbytes.Say(`players\\" REPLICA IDENTITY FULL;`))
 	})

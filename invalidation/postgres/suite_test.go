@@ -1,6 +1,7 @@
 package postgres_test
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"testing"
@@ -144,6 +145,31 @@ func lead(opts postgres.Options, more ...feed.Rule) *follower {
 	f.players.Reset()
 	f.marks.Reset()
 	return f
+}
+
+// follow runs Follow until stop is called or the spec ends, and returns once the feed is ready.
+func follow(rules *feed.Feed, opts postgres.Options) (stop func()) {
+	GinkgoHelper()
+	opts.Logger = cmp.Or(opts.Logger, feedtest.Logger())
+	stop = feedtest.Background(func(ctx context.Context) error { return postgres.Follow(ctx, rules, opts) })
+	syncs(rules)
+	return stop
+}
+
+func syncs(rules *feed.Feed) {
+	GinkgoHelper()
+	ctx, cancel := context.WithTimeout(bg, Patience)
+	defer cancel()
+	Expect(rules.Sync(ctx)).To(Succeed())
+}
+
+func (f *follower) sync() {
+	GinkgoHelper()
+	syncs(f.rules)
+}
+
+func atLeast(major int) bool {
+	return holds("current_setting('server_version_num')::int >= $1", major*10000)()
 }
 
 var lastMark int

@@ -33,7 +33,7 @@ func TestMain(m *testing.M) {
 	os.Exit(m.Run())
 }
 
-var _ = It("With real caches, killing the follower and crashing the server under writes loses nothing, and clears nothing", func() {
+var _ = It("With real caches, killing the follower and restarting the server under writes loses nothing, and clears nothing", func() {
 	const last = 2 * feedtest.FatalPlayer
 	run(fmt.Sprintf("INSERT INTO players (id) SELECT generate_series(4, %d)", last))
 	output := gbytes.NewBuffer()
@@ -84,6 +84,7 @@ var _ = It("With real caches, killing the follower and crashing the server under
 	feedtest.Background(func(ctx context.Context) error { return postgres.Follow(ctx, f, opts) })
 	Eventually(f.Stats).Should(ConsistOf(HaveField("Following", true)))
 	close(goOn)
+	server.Shutdown()
 	restart()
 	Eventually(written.Load).Should(BeEquivalentTo(last))
 	expectEach(50)

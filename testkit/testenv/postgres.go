@@ -103,6 +103,21 @@ func (p *Postgres) restart(ready string, settings []string) error {
 	return p.launch(unprivileged(p.binary, args...), ready)
 }
 
+// Shutdown stops the server cleanly. Restart brings it back.
+func (p *Postgres) Shutdown() {
+	_ = p.process.os.Signal(syscall.SIGINT) // fails only if it has ended already
+	<-p.process.Exited()
+}
+
+// Snapshot copies the disk of a server that is not running. restore crashes the server, and puts the copy back.
+func (p *Postgres) Snapshot() (restore func() error, err error) {
+	saved := filepath.Join(p.dir, "snapshot")
+	return func() error {
+		p.Kill()
+		return cmp.Or(os.RemoveAll(p.dataDir()), os.Rename(saved, p.dataDir()))
+	}, p.prepare(exec.Command("cp", "-a", p.dataDir(), saved))
+}
+
 // Kill crashes the server. SIGKILL would leave its children running for a while.
 func (p *Postgres) Kill() {
 	if p.process != nil {

@@ -18,7 +18,7 @@ const restartGrace = time.Second
 var (
 	errNoPosition = errors.New("Sync needs postgres.Follow or binlog.Follow: a stream or a queue cannot tell which commits it has yet to bring")
 	errNotStarted = errors.New("Follow has not been called")
-	// ErrStopped is why a Sync fails once Follow has returned nil.
+	// ErrStopped is a Syncer's answer once its end has been reported.
 	ErrStopped = errors.New("Follow has ended")
 )
 
@@ -32,7 +32,7 @@ type Syncer interface {
 type syncers struct {
 	mu      sync.Mutex
 	running map[Syncer]*Monitor
-	failed  map[*Monitor]error // origins whose Follow has returned an error, and has not been called again
+	failed  map[*Monitor]error // origins whose Follow has failed or lost its caches, and has not been called again
 	endedAt time.Time          // of the last one
 	changed chan struct{}      // closed and replaced at each start and end
 }
@@ -49,7 +49,7 @@ func (s *syncers) update(change func()) {
 	s.changed = make(chan struct{})
 }
 
-// Serve has Sync ask the syncer about the monitor's origin, until ended is called with what Follow returns.
+// Serve has Sync ask the syncer about the monitor's origin, until ended is called with why it has ended.
 func (m *Monitor) Serve(syncer Syncer) (ended func(error)) {
 	s := m.rules.syncers
 	s.update(func() {
@@ -68,17 +68,21 @@ func (m *Monitor) Serve(syncer Syncer) (ended func(error)) {
 
 // Sync is feed.Feed.Sync.
 func (s *Rules) Sync(ctx context.Context) error {
-	running, err := s.awaitSyncers(ctx)
-	if errors.Is(err, errNoPosition) {
-		return err
+	for {
+		running, err := s.awaitSyncers(ctx)
+		if errors.Is(err, errNoPosition) {
+			return err
+		}
+		for i := 0; i < len(running) && err == nil; i++ {
+			err = running[i].Sync(ctx)
+		}
+		switch {
+		case err == nil:
+			return nil
+		case running == nil || !errors.Is(err, ErrStopped): // else awaitSyncers knows why
+			return deferredError{err}
+		}
 	}
-	for i := 0; i < len(running) && err == nil; i++ {
-		err = running[i].Sync(ctx)
-	}
-	if err != nil {
-		return deferredError{err}
-	}
-	return nil
 }
 
 func (s *Rules) awaitSyncers(ctx context.Context) ([]Syncer, error) {
@@ -93,6 +97,8 @@ func (s *Rules) awaitSyncers(ctx context.Context) ([]Syncer, error) {
 		switch {
 		case len(running) > 0 && failure == nil:
 			return running, nil
+		case IsClosed(failure):
+			return nil, failure
 		case !endedAt.IsZero():
 			if giveUp = time.After(time.Until(endedAt.Add(restartGrace))); failure == nil {
 				failure = ErrStopped

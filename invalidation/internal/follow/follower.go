@@ -6,7 +6,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"sync"
 	"sync/atomic"
 
 	"github.com/redis/go-redis/v9"
@@ -49,20 +48,24 @@ func newFollower[P any](cfg Config, database Database[P]) *follower[P] {
 
 // Run stands for election and follows the database, by turns, until ctx ends or a cache is closed. cfg must be
 // complete.
-func Run[P any](ctx context.Context, cfg Config, database Database[P]) (err error) {
+func Run[P any](ctx context.Context, cfg Config, database Database[P]) error {
 	f := newFollower(cfg, database)
 	ctx, done := f.Rules.WhileOpen(ctx)
 	defer done()
+
+	asking, stopAsking := context.WithCancel(context.WithoutCancel(ctx))
 	ended := f.monitor.Serve(f.asker)
-	defer func() { ended(err) }()
+	go f.asker.run(asking)
+	err := f.run(ctx)
+	if cause := context.Cause(ctx); change.IsClosed(cause) {
+		ended(cause)
+	} else {
+		ended(err)
+	}
+	stopAsking()
+	<-f.asker.stopped
 
-	var asking sync.WaitGroup
-	defer asking.Wait()
-	ctx, stop := context.WithCancel(ctx)
-	defer stop()
-	asking.Go(func() { f.asker.run(ctx) })
-
-	switch err = f.run(ctx); {
+	switch {
 	case change.IsClosed(err):
 		f.Logger.WarnContext(ctx, "tiercache: "+f.Kind+" follower ends, because a cache of its feed is closed", "error", err)
 		return nil

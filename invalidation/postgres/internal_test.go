@@ -2,7 +2,10 @@ package postgres
 
 import (
 	"encoding/json"
+	"time"
 
+	"github.com/jackc/pglogrepl"
+	"github.com/jackc/pgx/v5"
 	"github.com/onsi/ginkgo/v2"
 	"github.com/onsi/gomega"
 
@@ -26,4 +29,21 @@ var _ = ginkgo.It("A saved position is read and written as it always was", func(
 	gomega.Expect(json.Unmarshal([]byte(goldenPosition), &read)).To(gomega.Succeed())
 	gomega.Expect(read).To(gomega.Equal(want))
 	gomega.Expect(json.Marshal(want)).To(gomega.BeEquivalentTo(goldenPosition))
+})
+
+var _ = ginkgo.It("The follower's queries are never compiled, whatever the URL says", func() {
+	config, err := pgx.ParseConfig("postgres://feed@db/game?JIT=on")
+	gomega.Expect(err).NotTo(gomega.HaveOccurred())
+	configure(config)
+	gomega.Expect(config.RuntimeParams).To(gomega.And(gomega.HaveKeyWithValue("jit", "off"), gomega.Not(gomega.HaveKey("JIT"))))
+})
+
+var _ = ginkgo.It("A flush that ends on a page's edge is no lag until the log goes on", func() {
+	var b backlog
+	first := time.Now()
+	for _, flushed := range []pglogrepl.LSN{8192, 8192} {
+		gomega.Expect(b.since(8000, flushed, first)).To(gomega.BeZero())
+	}
+	gomega.Expect(b.since(8000, 9000, first.Add(time.Second))).To(gomega.Equal(first))
+	gomega.Expect(b.since(9000, 9000, first.Add(time.Second))).To(gomega.BeZero())
 })

@@ -1,0 +1,155 @@
+package postgres_test
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	. "github.com/onsi/ginkgo/v2"
+	. "github.com/onsi/gomega"
+
+	"github.com/tiercache/tiercache/invalidation/postgres"
+	"github.com/tiercache/tiercache/testkit/feedtest"
+	. "github.com/tiercache/tiercache/testkit/harness"
+	"github.com/tiercache/tiercache/testkit/testenv"
+	"github.com/tiercache/tiercache/tier"
+)
+
+func syncing(i *instance) <-chan error {
+	done := make(chan error, 1)
+	go func(ctx context.Context) { done <- i.rules.Sync(ctx) }(GinkgoT().Context())
+	return done
+}
+
+func setGold(gold int) { run(fmt.Sprintf("UPDATE players SET gold = %d WHERE id = 1", gold)) }
+
+var _ = Describe("After Sync", func() {
+	DescribeTable("a writer reads its own write, active or standing by, and through a takeover", func(kind testenv.Kind, commits string) {
+		topo = EmptyRedis(kind)
+		run("SET synchronous_commit = " + commits)
+		active, standby := join(shared()), join(shared())
+		Expect(standby.isActive()).To(BeFalse())
+		for gold := range 30 {
+			setGold(gold)
+			standby.sees(1, gold)
+			active.sees(1, gold)
+		}
+		active.stop()
+		setGold(77)
+		standby.sees(1, 77)
+		Expect(standby.rules.Stats()).To(ConsistOf(HaveField("Clears", BeZero())))
+	},
+		Entry("on one Redis", testenv.Standalone, "on"),
+		Entry("on a Cluster", testenv.Cluster, "on"),
+		Entry("when its commits do not flush the log", testenv.Standalone, "off"),
+	)
+
+	DescribeTable("an instance that has lost the message reads", func(sql string, gold int) {
+		link := feedtest.Link(topo)
+		join(shared())
+		late := open(tier.Options{Redis: link.Client()})
+		follow(late.rules, options())
+		late.sees(1, 100)
+		late.sees(1, 100)
+		link.DropMessages(func(channel, _ string) bool { return channel == "tier:#bus:0" })
+		run(sql)
+		late.sees(1, gold)
+	},
+		Entry("a changed row", "UPDATE players SET gold = 5", 5),
+		Entry("a truncated table", "TRUNCATE players; INSERT INTO players (id, gold) VALUES (1, 6)", 6),
+		Entry("a table that DDL has rewritten", "ALTER TABLE players ALTER gold TYPE int USING 7", 7),
+	)
+
+	It("two fleets with their own prefixes each read it", func() {
+		lobby, match := join(tier.Options{Redis: topo.Client, Prefix: "lobby"}), join(tier.Options{Redis: topo.Client, Prefix: "match"})
+		for gold := range 2 {
+			setGold(gold)
+			lobby.sees(1, gold)
+			match.sees(1, gold)
+		}
+		Expect(topo.Client.Keys(bg, "tier:*").Result()).To(BeEmpty())
+	})
+})
+
+var _ = Describe("Sync", func() {
+	It("waits for Follow to start, and defers when its context ends first", func() {
+		i := open(shared())
+		ctx, cancel := context.WithTimeout(bg, 10*time.Millisecond)
+		defer cancel()
+		Expect(i.rules.Sync(ctx)).To(And(MatchError(tier.ErrDeferred), MatchError(context.DeadlineExceeded), MatchError(ContainSubstring("Follow has not been called"))))
+		done := syncing(i)
+		follow(i.rules, options())
+		Eventually(done).Should(Receive(Succeed()))
+	})
+
+	It("gives the refusal that has ended Follow", func() {
+		i := open(shared())
+		done := syncing(i)
+		Expect(postgres.Follow(bg, i.rules, postgres.Options{URL: urlOf("outsider")})).NotTo(Succeed())
+		Eventually(done).Should(Receive(And(MatchError(tier.ErrDeferred), MatchError(ContainSubstring("REPLICATION")))))
+	})
+
+	It("defers at once while Redis is away, and works again after", func() {
+		link := feedtest.Link(topo)
+		join(shared())
+		i := join(tier.Options{Redis: link.Client()})
+		link.Cut(testenv.All)
+		Eventually(syncing(i)).Should(Receive(MatchError(tier.ErrDeferred)))
+		Eventually(i.client.Stats).Should(HaveField("RedisUp", false))
+		Expect(i.rules.Sync(bg)).To(MatchError(tier.ErrDeferred))
+		setGold(5)
+		link.Heal()
+		Eventually(i.rules.Sync).WithArguments(bg).Should(Succeed())
+		Expect(i.gold.Get(bg, 1)).To(Equal(5))
+	})
+
+	It("waits for a sender that is behind, which shows as lag", func() {
+		i := join(shared())
+		i.sees(1, 100)
+		resume := pause(column[int]("SELECT active_pid FROM pg_replication_slots")[0])
+		setGold(5)
+		done := syncing(i)
+		Eventually(i.rules.Stats).Should(ConsistOf(HaveField("Lag", BeNumerically(">", 300*time.Millisecond))))
+		Expect(done).NotTo(Receive())
+		resume()
+		Eventually(done).Should(Receive(Succeed()))
+		Expect(i.gold.Get(bg, 1)).To(Equal(5))
+	})
+})
+
+var _ = Describe("Follow", func() {
+	It("needs no Redis for LocalOnly caches, serves each process, and leaves no slot", func() {
+		all := []*instance{join(tier.Options{LocalOnly: true}), join(tier.Options{LocalOnly: true})}
+		for gold := range 2 {
+			setGold(gold)
+			all[0].sees(1, gold)
+			all[1].sees(1, gold)
+		}
+		all[0].stop()
+		all[1].stop()
+		Expect(slots()).To(BeEmpty())
+	})
+
+	It("hands over and returns nil when the Client is closed first, and Redis after it", func() {
+		rdb := feedtest.Link(topo).Client()
+		first, done := open(tier.Options{Redis: rdb}), make(chan error, 1)
+		go func() { done <- postgres.Follow(bg, first.rules, postgres.Options{URL: urlOf("feed"), Lease: time.Hour}) }()
+		first.sees(1, 100)
+		Expect(first.client.Close(bg)).To(Succeed())
+		Expect(rdb.Close()).To(Succeed())
+		Eventually(done).Should(Receive(Succeed()))
+
+		setGold(5)
+		second := join(shared())
+		second.sees(1, 5)
+		Expect(second.rules.Stats()).To(ConsistOf(HaveField("Clears", BeZero())))
+	})
+
+	It("gives way when one of its caches is closed", func() {
+		first, second := join(shared()), join(shared())
+		second.sees(1, 100)
+		Expect(first.gold.Close(bg)).To(Succeed())
+		setGold(5)
+		second.sees(1, 5)
+	})
+})
