@@ -20,14 +20,15 @@ import (
 
 // Options configures [Follow].
 type Options struct {
-	// Redis holds the election and the position: standalone, Sentinel or Cluster. Required.
+	// Redis holds the election and the position: standalone, Sentinel or Cluster. Default: that
+	// of the caches. With a LocalOnly cache none is used, and each instance follows by itself.
 	Redis redis.UniversalClient
-	// Prefix begins the follower's Redis key. Give that of the caches. Default "tier".
+	// Prefix begins the follower's Redis key. Default: that of the caches, or else "tier".
 	Prefix string
 	// Addr is the database server's host:port. Required.
 	Addr string
-	// User needs REPLICATION SLAVE, REPLICATION CLIENT, and SELECT on the rules' tables, whose
-	// column names it reads. Required.
+	// User needs REPLICATION SLAVE, REPLICATION CLIENT, and SELECT on the rules' tables and on
+	// those whose foreign keys cascade to them, of which it reads only the definitions. Required.
 	User string
 	// Password is the user's. Default none.
 	Password string
@@ -39,11 +40,11 @@ type Options struct {
 	Logger *slog.Logger
 }
 
-// Follow invalidates the rows that the database changes, until ctx ends; it then hands over and
-// returns nil. Every instance may run it. Of those with the same Prefix, Addr and rules, one is
-// active, and another resumes from its position in Redis. Without a usable position, as on the
-// first run, it clears the caches of the feed's tables, except those with NoLoader, and follows from
-// the end of the log.
+// Follow invalidates the rows that the database changes, until ctx ends or a cache's Client closes; it
+// then hands over and returns nil. Every instance may run it. Of those with the same Prefix, Addr and
+// rules, one is active, and another resumes from its position in Redis. New rules go on from the
+// position of the old, and clear only their own caches. Without a usable position, as on the first run,
+// it clears the caches of the feed's tables, except those with NoLoader, and follows from the end of the log.
 //
 // A row is invalidated once readers can see its commit. MySQL tells that only with gtid_mode=ON;
 // without it, each row is invalidated at once and again a second or more later.

@@ -1,60 +1,13 @@
 package binlog
 
 import (
-	"cmp"
 	"context"
 	"slices"
-	"strconv"
 	"strings"
-
-	"github.com/go-mysql-org/go-mysql/mysql"
 
 	"github.com/tiercache/tiercache/invalidation/internal/change"
 	"github.com/tiercache/tiercache/invalidation/internal/follow"
 )
-
-// logStatus is where the log ends, and what is kept out of it.
-type logStatus struct {
-	end           position
-	only, ignored []string // databases
-}
-
-func (s server) status() (logStatus, error) {
-	rows, err := s.query("SHOW MASTER STATUS")
-	if hasCode(err, mysql.ER_PARSE_ERROR) { // MySQL 8.4 renamed it
-		rows, err = s.query("SHOW BINARY LOG STATUS")
-	}
-	if err != nil {
-		return logStatus{}, err
-	}
-	if len(rows) == 0 || len(rows[0]) < 4 {
-		return logStatus{}, follow.Refuse("the server keeps no binary log: start it with log_bin and binlog_format=ROW")
-	}
-	offset, err := strconv.ParseUint(rows[0][1], 10, 32)
-	list := func(text string) []string {
-		return strings.FieldsFunc(strings.ToLower(text), func(r rune) bool { return r == ',' })
-	}
-	return logStatus{position{File: rows[0][0], Offset: uint32(offset)}, list(rows[0][2]), list(rows[0][3])}, err
-}
-
-// checkSettings refuses a server whose log would miss changed rows.
-func (s server) checkSettings() (logStatus, error) {
-	status, err := s.status()
-	if err != nil {
-		return status, err
-	}
-	settings, err := s.named(`SHOW GLOBAL VARIABLES WHERE Variable_name IN ('binlog_format', 'read_only', 'log_slave_updates', 'log_replica_updates')`)
-	if err != nil {
-		return status, err
-	}
-	if format, ok := settings["binlog_format"]; ok && format != "ROW" {
-		return status, follow.Refuse("binlog_format is %s, which does not log the rows that change: set binlog_format=ROW", format)
-	}
-	if settings["read_only"] == "ON" && cmp.Or(settings["log_replica_updates"], settings["log_slave_updates"]) == "OFF" {
-		return status, follow.Refuse("the server is read-only and does not log what it replicates: set log_slave_updates=ON, or follow the primary")
-	}
-	return status, nil
-}
 
 // Check also refuses rules that could never match, which would otherwise fail in silence, and a
 // user who may not read the log.
@@ -72,6 +25,9 @@ func (d *database) check(ctx context.Context, s server) error {
 			return err
 		}
 	}
+	if err := d.checkAncestors(ctx, s, status); err != nil {
+		return err
+	}
 	events, hangUp, err := d.openLog(ctx, s.flavor(), status.end)
 	defer hangUp()
 	if err == nil {
@@ -80,30 +36,81 @@ func (d *database) check(ctx context.Context, s server) error {
 	return err
 }
 
+// tablesOf returns the tables that a rule covers, and that the user can see.
+func (s server) tablesOf(rule change.Rule) (found []change.Table, err error) {
+	rows, err := s.query(`SELECT TABLE_SCHEMA, TABLE_NAME FROM information_schema.TABLES
+		WHERE LOWER(TABLE_NAME) = ? AND ? IN ('', LOWER(TABLE_SCHEMA)) AND TABLE_TYPE NOT LIKE '%VIEW'`, rule.Table().Name, rule.Table().Database)
+	for _, row := range rows {
+		found = append(found, change.Table{Database: row[0], Name: row[1]})
+	}
+	return found, err
+}
+
+// checkRule is content with one table that fits, since a rule without a database may cover others by chance.
 func (s server) checkRule(rule change.Rule, status logStatus) error {
-	want := rule.Table()
-	tables, err := s.query(`SELECT TABLE_SCHEMA, TABLE_NAME FROM information_schema.TABLES
-		WHERE LOWER(TABLE_NAME) = ? AND ? IN ('', LOWER(TABLE_SCHEMA)) AND TABLE_TYPE NOT LIKE '%VIEW'`, want.Name, want.Database)
+	tables, err := s.tablesOf(rule)
 	if err != nil {
 		return err
 	}
-	problem := follow.Refuse("there is no table %s, or the user cannot see it: correct the rule (a view will not do), or GRANT SELECT on the table", want)
-	for _, row := range tables { // one that fits is enough
-		table := change.Table{Database: row[0], Name: row[1]}
+	problem := follow.Refuse("there is no table %s, or the user cannot see it: correct the rule (a view will not do), or GRANT SELECT on the table", rule.Table())
+	fits := false
+	for _, table := range tables {
 		columns, err := s.layout(table)
 		if err != nil {
 			return err
 		}
-		database := strings.ToLower(table.Database)
-		missing := slices.IndexFunc(rule.Columns(), func(name string) bool { return columns[name] == nil })
-		switch {
-		case missing >= 0:
-			problem = follow.Refuse("table %s has no column %s: correct the rule, or GRANT SELECT on the column", table, rule.Columns()[missing])
-		case slices.Contains(status.ignored, database), len(status.only) > 0 && !slices.Contains(status.only, database):
-			problem = follow.Refuse("database %s is kept out of the binary log: change binlog_do_db or binlog_ignore_db", table.Database)
-		default:
-			return nil
+		named := slices.Concat(rule.Columns(), rule.Ignored())
+		if missing := slices.IndexFunc(named, func(name string) bool { return columns[name] == nil }); missing >= 0 {
+			problem = follow.Refuse("table %s has no column %s: correct the rule, or GRANT SELECT on the column", table, named[missing])
+			continue
 		}
+		if !status.logs(table) {
+			problem = follow.Refuse("database %s is kept out of the binary log: change binlog_do_db or binlog_ignore_db %s", table.Database, onHosted)
+			continue
+		}
+		if err := checkCase(rule, table, columns); err != nil {
+			return err
+		}
+		fits = true
+	}
+	if fits {
+		return nil
 	}
 	return problem
+}
+
+func checkCase(rule change.Rule, table change.Table, columns layout) error {
+	for _, name := range rule.Columns() {
+		if !columns[name].ignoresCase() {
+			continue
+		}
+		if err := rule.CheckCase(table.String(), name); err != nil {
+			return follow.Refuse("%w (the column's collation is %s)", err, columns[name].collation)
+		}
+	}
+	return nil
+}
+
+func (s logStatus) logs(t change.Table) bool {
+	database := strings.ToLower(t.Database)
+	return !slices.Contains(s.ignored, database) && (len(s.only) == 0 || slices.Contains(s.only, database))
+}
+
+// checkAncestors warns of the tables whose cascades cannot be followed in full.
+func (d *database) checkAncestors(ctx context.Context, s server, status logStatus) error {
+	ancestry, err := s.ancestry(d.Rules)
+	if err != nil {
+		return err
+	}
+	for _, table := range ancestry.hidden {
+		d.Logger.WarnContext(ctx, "tiercache: binlog follower cannot see a table's foreign keys, so cascades clear whole caches or are missed",
+			"table", table.String(), "remedy", "GRANT SELECT ON "+quoteTable(table)+" to the feed's user")
+	}
+	for parent := range ancestry.children {
+		if !status.logs(parent) {
+			d.Logger.WarnContext(ctx, "tiercache: binlog follower misses the cascades of a table that is kept out of the log",
+				"table", parent.String(), "remedy", "change binlog_do_db or binlog_ignore_db")
+		}
+	}
+	return nil
 }

@@ -1,64 +1,24 @@
 package binlog
 
 import (
-	"errors"
 	"fmt"
-	"slices"
 	"strconv"
 	"strings"
 	"unicode/utf8"
 
-	"github.com/go-mysql-org/go-mysql/replication"
-
-	"github.com/tiercache/tiercache/invalidation/internal/change"
 	"github.com/tiercache/tiercache/invalidation/internal/column"
 )
 
-// layout is a table's columns by their names in lower case. By default the log has neither names
-// nor signs, so they come from the table as it is now. Rows older than a change of layout may be
-// misread; the statement that changed it comes later in the log, and clears the cache.
-type layout map[string]*field
-
 type field struct {
 	column.MySQLType
-	index   int
-	charset string
+	index              int
+	charset, collation string
 }
 
 var integerBits = map[string]int{"tinyint": 8, "smallint": 16, "mediumint": 24, "int": 32, "bigint": 64}
 
-func (s server) layout(t change.Table) (layout, error) {
-	rows, err := s.query(`SELECT COLUMN_NAME, ORDINAL_POSITION, COLUMN_TYPE, CHARACTER_SET_NAME
-		FROM information_schema.COLUMNS WHERE TABLE_SCHEMA = ? AND TABLE_NAME = ?`, t.Database, t.Name)
-	if err != nil {
-		return nil, err
-	}
-	columns := layout{}
-	for _, row := range rows {
-		ordinal, err := strconv.Atoi(row[1])
-		if err != nil {
-			return nil, err
-		}
-		columns[strings.ToLower(row[0])] = &field{MySQLType: column.ParseMySQLType(row[2]), index: ordinal - 1, charset: row[3]}
-	}
-	return columns, nil
-}
-
-// image reads the images of e with the given numbers: each column from the first that has it.
-func (l layout) image(e *replication.RowsEvent, images ...int) change.Image {
-	return func(name string) (column.Value, error) {
-		c := l[name]
-		if c == nil || c.index >= len(e.Rows[images[0]]) {
-			return column.Value{}, errors.New("not in the table as it was logged, or hidden from the user")
-		}
-		for _, i := range images {
-			if !slices.Contains(e.SkippedColumns[i], c.index) {
-				return c.value(e.Rows[i][c.index])
-			}
-		}
-		return column.Value{}, errors.New("left out of the log: set binlog_row_image=FULL")
-	}
-}
+// ignoresCase goes by the suffix that both servers give to such collations.
+func (c *field) ignoresCase() bool { return strings.HasSuffix(c.collation, "_ci") }
 
 func (c *field) value(logged any) (column.Value, error) {
 	switch v := logged.(type) {

@@ -4,11 +4,15 @@ import (
 	"context"
 	"crypto/tls"
 	"errors"
+	"fmt"
 	"regexp"
+	"strings"
+	"sync"
 	"time"
 
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
+	"github.com/onsi/gomega/gbytes"
 	"github.com/redis/go-redis/v9"
 
 	"github.com/tiercache/tiercache/invalidation/binlog"
@@ -30,8 +34,13 @@ func record(field string) (value string) {
 	return value
 }
 
+// records returns the keys that hold a position.
+func records(server redis.UniversalClient) []string {
+	return server.Keys(bg, "tier:#binlog:????????????????").Val()
+}
+
 func fieldOf(server redis.UniversalClient, field string) string {
-	if keys := server.Keys(bg, "tier:#binlog:*").Val(); len(keys) > 0 {
+	if keys := records(server); len(keys) > 0 {
 		return server.HGet(bg, keys[0], field).Val()
 	}
 	return ""
@@ -127,8 +136,9 @@ var _ = Describe("A follower", func() {
 		})
 
 		It("does not stand in for a follower with other rules", func() {
-			lead(options(topo.Client))
-			lead(options(topo.Client), feed.Table(feedtest.NewRecorder[string]("names"), "players", "name"))
+			first := lead(options(topo.Client))
+			start(options(topo.Client), feed.Table(feedtest.NewRecorder[string]("names"), "players", "name")).catchUp()
+			first.catchUp()
 		})
 
 		It("resumes after the database crashes", func() {
@@ -156,6 +166,30 @@ var _ = Describe("A follower", func() {
 			Expect(standby.rules.Stats()).To(ConsistOf(HaveField("Following", true)))
 		})
 
+		It("stops while its server replicates without logging that, and clears afterwards", func() {
+			restart(append(usualArgs(), "--log-slave-updates=OFF")...)
+			DeferCleanup(func() error { return server.Restart(usualArgs()...) })
+			opts := options(topo.Client)
+			var log *gbytes.Buffer
+			opts.Logger, log = feedtest.Log()
+			f := lead(opts)
+
+			host, port, _ := strings.Cut(addr, ":") // nothing need arrive, so the server may as well be its own source
+			run(fmt.Sprintf(either("CHANGE MASTER TO MASTER_HOST = '%s', MASTER_PORT = %s", "CHANGE REPLICATION SOURCE TO SOURCE_HOST = '%s', SOURCE_PORT = %s"), host, port),
+				"START REPLICA SQL_THREAD")
+			reset := sync.OnceFunc(func() { run("STOP REPLICA", "RESET REPLICA ALL") })
+			DeferCleanup(reset)
+			Eventually(log).Should(gbytes.Say("log_slave_updates=ON"))
+			Expect(f.rules.Stats()).To(ConsistOf(HaveField("Following", false)))
+			ctx, cancel := context.WithTimeout(bg, Patience)
+			defer cancel()
+			Expect(binlog.Follow(ctx, Must(feed.New(feed.Table(f.players, "game.players", "id"))), options(topo.Client))).To(MatchError(ContainSubstring("a replica")))
+
+			reset()
+			f.catchUp()
+			Expect(f.players.Clears()).To(Equal(1))
+		})
+
 		DescribeTable("clears when its position is gone", func(lose func()) {
 			run(resetLog)
 			lead(options(topo.Client)).stop()
@@ -175,9 +209,9 @@ var _ = Describe("A follower", func() {
 				setGlobal("server_id", "2")
 				run(resetLog)
 				anyFileHasIt := regexp.MustCompile(`"offset":\d+`).ReplaceAllString(record("position"), `"offset":4`)
-				topo.Client.HSet(bg, topo.Client.Keys(bg, "*").Val()[0], "position", anyFileHasIt)
+				topo.Client.HSet(bg, records(topo.Client)[0], "position", anyFileHasIt)
 			}),
-			Entry("damaged in Redis", func() { topo.Client.HSet(bg, topo.Client.Keys(bg, "*").Val()[0], "position", "{") }),
+			Entry("damaged in Redis", func() { topo.Client.HSet(bg, records(topo.Client)[0], "position", "{") }),
 		)
 	})
 
@@ -185,14 +219,14 @@ var _ = Describe("A follower", func() {
 		use(testenv.Standalone)
 
 		var opts binlog.Options
-		var table, column string
-		BeforeEach(func() { opts, table, column = options(topo.Client), "game.players", "id" })
+		var table, column, ignored string
+		BeforeEach(func() { opts, table, column, ignored = options(topo.Client), "game.players", "id", "gold" })
 
 		expectRefusal := func(remedy string) {
 			GinkgoHelper()
 			ctx, cancel := context.WithTimeout(bg, Patience)
 			defer cancel()
-			err := binlog.Follow(ctx, Must(feed.New(feed.Table(feedtest.NewRecorder[int]("players"), table, column))), opts)
+			err := binlog.Follow(ctx, Must(feed.New(feed.Table(feedtest.NewRecorder[int]("players"), table, column).Ignore(ignored))), opts)
 			Expect(err).To(MatchError(ContainSubstring(remedy)))
 			Expect(err.Error()).NotTo(ContainSubstring("secret"))
 		}
@@ -227,6 +261,7 @@ var _ = Describe("A follower", func() {
 			Entry("a misspelt table", "no table game.player,", func() { table = "game.player" }),
 			Entry("a view", "a view will not do", func() { run("CREATE VIEW rich AS SELECT * FROM players"); table = "rich" }),
 			Entry("a misspelt column", "no column uid", func() { column = "uid" }),
+			Entry("a misspelt column to ignore", "no column seen", func() { ignored = "seen" }),
 			Entry("a mixed log", "set binlog_format=ROW", func() { setGlobal("binlog_format", "MIXED") }),
 			Entry("TLS without a name", "Options.TLS.ServerName", func() { opts.TLS = &tls.Config{RootCAs: trusting.RootCAs} }),
 			Entry("another's certificate", "RootCAs and ServerName", func() { opts.TLS = &tls.Config{RootCAs: trusting.RootCAs, ServerName: "db"} }),

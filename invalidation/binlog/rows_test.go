@@ -105,15 +105,6 @@ var _ = Describe("The log", func() {
 		})
 	}
 
-	It("has the rows of a foreign key's cascade on MySQL 9.6, and not on MariaDB", func() {
-		run("CREATE TABLE items (id INT, owner INT, FOREIGN KEY (owner) REFERENCES players (id) ON DELETE CASCADE)", "INSERT INTO items VALUES (9, 1)")
-		items := feedtest.NewRecorder[int]("items")
-		f := lead(options(topo.Client), feed.Table(items, "items", "id"))
-		run("DELETE FROM players WHERE id = 1")
-		f.catchUp()
-		Expect(items.Keys()).To(Equal(either(nil, []int{9})))
-	})
-
 	It("clears only the cache whose column a minimal image leaves out", func() {
 		names := feedtest.NewRecorder[string]("names")
 		opts := options(topo.Client)
@@ -156,6 +147,35 @@ var _ = Describe("The log", func() {
 		f.catchUp()
 		Expect(f.players.Keys()).To(ConsistOf(1, 2))
 	})
+
+	DescribeTable("is read with the new layout after an ALTER that was not logged", func(alter string) {
+		f := lead(options(topo.Client))
+		run("DELETE FROM players WHERE id = 1")
+		f.catchUp()
+		run("SET sql_log_bin = 0", "ALTER TABLE players "+alter, "SET sql_log_bin = 1", "DELETE FROM players WHERE id = 2")
+		f.catchUp()
+		Expect(f.players.Keys()).To(ConsistOf(1, 2))
+		Expect(f.players.Clears()).To(Equal(1))
+	},
+		Entry("which adds a column", "ADD realm INT DEFAULT 77 FIRST"),
+		Entry("which swaps two of one type", "MODIFY gold INT FIRST, MODIFY id INT AFTER name"),
+	)
+
+	DescribeTable("deletes no wrong key for a backlog that is older than an ALTER that was not logged", func(metadata string, clears int, ids ...int) {
+		run("SET GLOBAL binlog_row_metadata = " + metadata)
+		DeferCleanup(run, "SET GLOBAL binlog_row_metadata = DEFAULT")
+		sessions := feedtest.NewNoLoader[int]("sessions")
+		rule := feed.Table(sessions, "game.players", "id")
+		lead(options(topo.Client), rule).stop()
+		run("DELETE FROM players WHERE id = 1", "SET sql_log_bin = 0", "ALTER TABLE players ADD realm INT FIRST, ADD zone INT FIRST", "SET sql_log_bin = 1")
+		f := start(options(topo.Client), rule)
+		f.catchUp()
+		Expect(f.players.Clears()).To(Equal(clears))
+		Expect(sessions.Keys()).To(ConsistOf(ids))
+	},
+		Entry("but clears", either("NO_LOG", "MINIMAL"), 1),
+		Entry("and the right one if the log has the names", "FULL", 0, 1),
+	)
 
 	It("clears when a backlog is older than the layout", func() {
 		lead(options(topo.Client)).stop()

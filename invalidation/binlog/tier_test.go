@@ -32,20 +32,25 @@ func TestMain(m *testing.M) {
 	os.Exit(m.Run())
 }
 
-// instance returns a game server that loads from MariaDB.
-func instance(rdb redis.UniversalClient) *feedtest.Instance {
+// goldBy returns a loader that finds a player by a column.
+func goldBy[K comparable](column string) func(context.Context, K) (int, error) {
 	var mu sync.Mutex
 	conn := connect()
-	i := Must(feedtest.NewInstance(rdb, func(_ context.Context, id int) (int, error) {
+	return func(_ context.Context, key K) (int, error) {
 		mu.Lock()
 		defer mu.Unlock()
-		result, err := conn.Execute("SELECT gold FROM game.players WHERE id = ?", id)
+		result, err := conn.Execute("SELECT gold FROM game.players WHERE "+column+" = ?", key)
 		if err != nil {
 			return 0, err
 		}
 		gold, err := result.GetInt(0, 0)
 		return int(gold), err
-	}))
+	}
+}
+
+// instance returns a game server that loads from MariaDB.
+func instance(rdb redis.UniversalClient) *feedtest.Instance {
+	i := Must(feedtest.NewInstance(rdb, goldBy[int]("id")))
 	DeferCleanup(i.Stop)
 	return i
 }

@@ -99,7 +99,7 @@ func (s server) startAt(end position) (position, transaction, error) {
 			return end, transaction{}, err
 		}
 		// After a rotation, seen may be past the end of the log, or past a commit that waits for a replica.
-		if seen.Compare(mysql.Position{Name: end.File, Pos: end.Offset}) < 0 {
+		if seen.Compare(end.inLog()) < 0 {
 			end = position{File: seen.Name, Offset: seen.Pos}
 		}
 		semiSync, err := s.named(`SHOW GLOBAL VARIABLES LIKE 'rpl\_semi\_sync\_master\_enabled'`)

@@ -1,13 +1,18 @@
 package binlog_test
 
 import (
+	"context"
 	"time"
 
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
 
+	"github.com/tiercache/tiercache/invalidation/binlog"
+	"github.com/tiercache/tiercache/invalidation/feed"
+	"github.com/tiercache/tiercache/testkit/feedtest"
 	. "github.com/tiercache/tiercache/testkit/harness"
 	"github.com/tiercache/tiercache/testkit/testenv"
+	"github.com/tiercache/tiercache/tier"
 )
 
 var _ = Describe("A commit that waits for a semi-synchronous replica", func() {
@@ -40,6 +45,36 @@ var _ = Describe("A commit that waits for a semi-synchronous replica", func() {
 		Consistently(f.players.Keys, 300*time.Millisecond).Should(BeEmpty())
 		release()
 		Eventually(f.players.Keys).Should(ConsistOf(1))
+	})
+
+	It("keeps Sync waiting", func() {
+		f := lead(options(topo.Client))
+		release := hold()
+		ctx, cancel := context.WithTimeout(bg, 300*time.Millisecond)
+		defer cancel()
+		Expect(f.rules.Sync(ctx)).To(MatchError(tier.ErrDeferred))
+		release()
+		syncOn(f.rules)
+		Expect(f.players.Keys()).To(ConsistOf(1))
+	})
+
+	It("holds back the clear for a new rule, although the former rules' position has passed it", func() {
+		marks := feedtest.NewRecorder[int]("marks")
+		follow := func(rules ...feed.Rule) (*feed.Feed, func()) {
+			changes := Must(feed.New(append(rules, feed.Table(marks, "game.marks", "id"))...))
+			return changes, feedtest.Background(func(ctx context.Context) error { return binlog.Follow(ctx, changes, options(topo.Client)) })
+		}
+		former, stop := follow()
+		syncOn(former)
+		release := hold()
+		syncOn(former)
+		stop()
+		players := feedtest.NewRecorder[int]("players")
+		next, _ := follow(feed.Table(players, "game.players", "id"))
+		Consistently(players.Clears, 300*time.Millisecond).Should(BeZero())
+		release()
+		Eventually(players.Clears).ShouldNot(BeZero())
+		Expect(next.Stats()).To(ConsistOf(HaveField("Rows", BeZero())))
 	})
 
 	It("is not missed by a follower that starts meanwhile", func() {

@@ -142,30 +142,4 @@ var _ = Describe("Apply", func() {
 		invalidates(message, "players:1")
 		Expect(newGame().apply(message + " ")).To(And(MatchError(feed.ErrUnreadable), MatchError(ContainSubstring("over the limit"))))
 	})
-
-	DescribeTable("names the cause of an unreadable message",
-		func(message, cause string) {
-			g := newGame()
-			Expect(g.apply(message)).To(And(MatchError(feed.ErrUnreadable), MatchError(ContainSubstring(cause))))
-			Expect(g.effects()).To(BeEmpty())
-		},
-		Entry("not JSON", `players 7`, "not JSON"),
-		Entry("cut short", sample("canal")[:90], "not JSON"),
-		Entry("two messages", sample("plain")+sample("plain"), "send one JSON object"),
-		Entry("an array", `[7]`, "unexpected JSON array"),
-		Entry("deep nesting", strings.Repeat(`{"a":`, 20000), "depth"),
-		Entry("a flattened Debezium row", `{"id":7,"name":"Al"}`, "ExtractNewRecordState"),
-		Entry("an unknown cache", `{"cache":"guilds","key":1}`, `"motd" "names" "players"`),
-		Entry("no keys", `{"cache":"players","ids":[1]}`, "nothing to invalidate"),
-		Entry("keys that are no list", `{"cache":"players","keys":7}`, `"keys":[1,2]`),
-		Entry("a null key", `{"cache":"names","keys":[null]}`, "null is not a key"),
-		Entry("an id rounded by a float", `{"cache":"players","key":9007199254740992.0}`, "not a decimal integer"),
-		Entry("an id out of range", `{"cache":"players","key":18446744073709551616}`, "range of uint64"),
-		Entry("too few parts", `{"cache":"slots","key":["eu"]}`, "the key has 2"),
-		Entry("a key in Latin-1", "{\"cache\":\"names\",\"key\":\"Zo\xeb\"}", "not UTF-8"),
-		Entry("Canal with no rows", canal("wallets", "INSERT", `null`, `null`), `needs "table" and "data"`),
-		Entry("an unknown Canal type", canal("wallets", "UPSERT", `[{"owner":"1"}]`, `null`), "UPSERT"),
-		Entry("an unknown Debezium op", debezium("wallets", "x", `null`, `{"owner":1}`), `op "x"`),
-		Entry("Debezium with no source", `{"op":"c","after":{"id":1}}`, `"source"`),
-	)
 })

@@ -24,37 +24,51 @@ type reject struct {
 	reason   error
 }
 
-// apply invalidates what the entries name, and only then acknowledges them.
+// apply invalidates what the entries name, and clears for a gap.
 func (c *consumer) apply(ctx context.Context, entries []redis.XMessage) error {
 	batch := c.monitor.NewBatch(c.Logger)
-	var done []string
+	var read []string
 	var rejects []reject
 	for _, entry := range entries {
 		batch.MadeAt(addedAt(entry))
 		body, err := bodyOf(entry)
 		if err == nil {
 			err = message.Read(batch, []byte(body))
+		} else {
+			batch.DoubtAll(change.Unread)
 		}
 		if err != nil {
 			rejects = append(rejects, reject{entry.ID, body, err})
 		} else {
-			done = append(done, entry.ID)
+			read = append(read, entry.ID)
 		}
 	}
-	if c.gap != "" {
-		batch.DoubtAll(change.Gap)
+	if c.gap != (gap{}) {
+		batch.DoubtAll(c.gap.doubt)
 	}
-	if err := batch.Apply(ctx); err != nil {
+	if err := c.pacer.Apply(ctx, batch); err != nil {
 		return err
 	}
-	if c.gap != "" {
-		c.Logger.WarnContext(ctx, "tiercache: cleared the feed's caches that have a loader, because messages may be missing", "reason", c.gap)
-		c.gap = ""
+	if c.gap != (gap{}) {
+		c.warnOfGap(ctx, c.gap.reason)
 	}
-	if done = append(done, c.setAside(ctx, rejects)...); len(done) == 0 {
+	c.gap = gap{}
+	for _, id := range append(read, c.setAside(ctx, rejects)...) {
+		c.done[id] = struct{}{}
+	}
+	return nil
+}
+
+// acknowledge lets go of the entries that have been applied, unless a clear is still owed for one.
+func (c *consumer) acknowledge(ctx context.Context) error {
+	if _, owes := c.pacer.Owes(); owes || len(c.done) == 0 {
 		return nil
 	}
-	return c.Redis.XAck(ctx, c.Stream, c.Group, done...).Err()
+	if err := c.Redis.XAck(ctx, c.Stream, c.group.name, slices.Collect(maps.Keys(c.done))...).Err(); err != nil {
+		return err
+	}
+	clear(c.done)
+	return nil
 }
 
 // addedAt reads the time in an entry's id. It is zero for an id that the producer counted out itself.

@@ -13,7 +13,7 @@ import (
 // BenchmarkBacklog applies 20,000 Debezium messages of one row each.
 func BenchmarkBacklog(b *testing.B) {
 	bench := feedtest.NewBench(b)
-	if err := bench.Direct.XGroupCreateMkStream(bg, changes, "tier", "0").Err(); err != nil {
+	if err := bench.Direct.XGroupCreateMkStream(bg, changes, "tier", "0").Err(); err != nil { // taken over without a clear
 		b.Fatal(err)
 	}
 	bench.Run(func() {

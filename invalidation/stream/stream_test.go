@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -40,8 +41,26 @@ func use(kind testenv.Kind) {
 	BeforeEach(func() {
 		topo, players = EmptyRedis(kind), feedtest.NewRecorder[int]("players")
 		// A consumer that makes the group clears, which would hide a lost invalidation.
-		Expect(topo.Client.XGroupCreateMkStream(bg, changes, "tier", "0").Err()).To(Succeed())
+		Expect(topo.Client.XGroupCreateMkStream(bg, changes, usualGroup(), "0").Err()).To(Succeed())
 	})
+}
+
+// usualGroup returns the name of feedOf's group.
+var usualGroup = sync.OnceValue(func() string {
+	stop := run(feedOf(feedtest.NewRecorder[int]("players")), topo.Client)
+	Eventually(groups).Should(HaveLen(1))
+	stop()
+	name := Must(groups())[0]
+	Expect(topo.Client.Del(bg, changes).Err()).To(Succeed())
+	return name
+})
+
+func groups() (names []string, err error) {
+	all, err := topo.Client.XInfoGroups(bg, changes).Result()
+	for _, group := range all {
+		names = append(names, group.Name)
+	}
+	return names, err
 }
 
 func feedOf(cache feed.Cache[int]) *feed.Feed {
@@ -49,12 +68,17 @@ func feedOf(cache feed.Cache[int]) *feed.Feed {
 }
 
 func consume(cache feed.Cache[int], client redis.UniversalClient, configure ...func(*stream.Options)) *feed.Feed {
-	f, opts := feedOf(cache), stream.Options{Redis: client, Stream: changes, ClaimAfter: 200 * time.Millisecond, Logger: feedtest.Logger()}
+	f := feedOf(cache)
+	run(f, client, configure...)
+	return f
+}
+
+func run(f *feed.Feed, client redis.UniversalClient, configure ...func(*stream.Options)) (stop func()) {
+	opts := stream.Options{Redis: client, Stream: changes, ClaimAfter: 200 * time.Millisecond, Logger: feedtest.Logger()}
 	for _, change := range configure {
 		change(&opts)
 	}
-	feedtest.Background(func(ctx context.Context) error { return stream.Consume(ctx, f, opts) })
-	return f
+	return feedtest.Background(func(ctx context.Context) error { return stream.Consume(ctx, f, opts) })
 }
 
 func add(fields ...string) string {
@@ -67,7 +91,7 @@ func changed(id int) string {
 }
 
 func pending() (int, error) {
-	summary, err := topo.Client.XPending(bg, changes, "tier").Result()
+	summary, err := topo.Client.XPending(bg, changes, usualGroup()).Result()
 	if err != nil {
 		return 0, err
 	}
@@ -80,7 +104,11 @@ func setAside() ([]redis.XMessage, error) {
 
 // abandon delivers what is in the stream to a consumer that never answers.
 func abandon() {
-	Must(topo.Client.XReadGroup(bg, &redis.XReadGroupArgs{Group: "tier", Consumer: "dead", Streams: []string{changes, ">"}}).Result())
+	Must(topo.Client.XReadGroup(bg, &redis.XReadGroupArgs{Group: usualGroup(), Consumer: "dead", Streams: []string{changes, ">"}}).Result())
+}
+
+func readsNew(c testenv.Command) bool {
+	return testenv.Named("XREADGROUP")(c) && slices.Contains(c.Args, ">")
 }
 
 var _ = Describe("A consumer", func() {
@@ -90,17 +118,21 @@ var _ = Describe("A consumer", func() {
 
 			It("applies old and new entries in each layout, and sets aside what it cannot read", func() {
 				add(`{"id":1}`, changed(1))
-				bad := add("message", "junk")
 				f := consume(players, topo.Client)
 				add("key", `{"id":2}`, "value", changed(2))
 				add(`{"id":2}`, "default")
-				add("cache", "players", "key", "9")
 				add("message", `{"cache":"players","key":3}`)
-
 				Eventually(players.Keys).Should(ConsistOf(1, 2, 3))
+				Expect(players.Clears()).To(BeZero())
+
+				pipe := topo.Client.TxPipeline() // one batch, and so one clear
+				bad := pipe.XAdd(bg, &redis.XAddArgs{Stream: changes, Values: []string{"message", "junk"}})
+				pipe.XAdd(bg, &redis.XAddArgs{Stream: changes, Values: []string{"cache", "players", "key", "9"}})
+				Must(pipe.Exec(bg))
+				Eventually(players.Clears).Should(Equal(1))
 				Eventually(pending).Should(BeZero())
 				Expect(setAside()).To(HaveExactElements(
-					HaveField("Values", And(HaveKeyWithValue("id", bad), HaveKeyWithValue("message", "junk"), HaveKeyWithValue("reason", ContainSubstring("not JSON")))),
+					HaveField("Values", And(HaveKeyWithValue("id", bad.Val()), HaveKeyWithValue("message", "junk"), HaveKeyWithValue("reason", ContainSubstring("not JSON")))),
 					HaveField("Values", HaveKeyWithValue("reason", ContainSubstring("has 2 fields"))),
 				))
 				Eventually(f.Stats).Should(ConsistOf(And(HaveField("Kind", "stream"), HaveField("Origin", changes), HaveField("Following", true),
@@ -114,7 +146,7 @@ var _ = Describe("A consumer", func() {
 				Eventually(players.Keys).Should(ConsistOf(1))
 				Eventually(pending).Should(BeZero())
 				Eventually(func() ([]redis.XInfoConsumer, error) {
-					return topo.Client.XInfoConsumers(bg, changes, "tier").Result()
+					return topo.Client.XInfoConsumers(bg, changes, usualGroup()).Result()
 				}).ShouldNot(ContainElement(HaveField("Name", "dead")))
 			})
 
@@ -175,7 +207,7 @@ var _ = Describe("A consumer", func() {
 		It("recovers messages whose delivery was lost", func() {
 			add("m", changed(1))
 			link := feedtest.Link(topo)
-			trap := link.DropReply(testenv.Named("XREADGROUP"))
+			trap := link.DropReply(readsNew)
 			consume(players, link.Client())
 			Eventually(trap.Caught()).Should(BeClosed())
 			Eventually(players.Keys).Should(ConsistOf(1))
@@ -219,7 +251,7 @@ var _ = Describe("A consumer", func() {
 			trap := link.HoldReply(testenv.Named("XPENDING"))
 			consume(players, link.Client())
 			Eventually(trap.Caught()).Should(BeClosed())
-			Expect(topo.Client.XAck(bg, changes, "tier", id).Err()).To(Succeed())
+			Expect(topo.Client.XAck(bg, changes, usualGroup(), id).Err()).To(Succeed())
 			Expect(topo.Client.XTrimMaxLen(bg, changes, 0).Err()).To(Succeed())
 			trap.Release()
 			add("m", changed(2))
@@ -245,7 +277,7 @@ var _ = Describe("A consumer", func() {
 				add("m", `{"table":"players","type":"DELETE","data":[{"uid":"1"}]}`)
 				Eventually(setAside).Should(HaveLen(n))
 			}
-			Expect(players.Clears()).To(Equal(2))
+			Eventually(players.Clears).Should(Equal(2))
 			Expect(strings.Count(string(log.Contents()), "column id")).To(Equal(1))
 		})
 
@@ -285,6 +317,7 @@ var _ = Describe("A consumer", func() {
 			consume(players, topo.Client)
 			Eventually(players.Keys).Should(ContainElement(1))
 			Eventually(pending).Should(BeZero())
+			Expect(players.Clears()).To(BeNumerically("<=", 2), "for three batches")
 			kept := Must(setAside())
 			Expect(kept).To(HaveLen(1000))
 			Expect(kept[999].Values).To(And(HaveKeyWithValue("message", HaveLen(16<<10)), HaveKeyWithValue("reason", ContainSubstring("over the limit"))))
@@ -292,7 +325,7 @@ var _ = Describe("A consumer", func() {
 
 		It("neither loses nor waits for a message that it cannot set aside", func() {
 			Expect(topo.Client.Set(bg, unreadable, "in the way", 0).Err()).To(Succeed())
-			add("m", "junk")
+			add("m", `{"cache":"unknown","key":1}`)
 			add("m", changed(1))
 			consume(players, topo.Client)
 			Eventually(players.Keys).Should(ContainElement(1))
@@ -309,6 +342,7 @@ var _ = Describe("A consumer", func() {
 			Expect(stream.Consume(ctx, feedOf(players), opts)).To(MatchError(ContainSubstring(cause)))
 		},
 			Entry("no Redis", "Options.Redis", func(o *stream.Options) { o.Redis = nil }),
+			Entry("a bad prefix", "Options.Prefix", func(o *stream.Options) { o.Prefix = "a:b" }),
 			Entry("no stream", "Options.Stream", func(o *stream.Options) { o.Stream = "" }),
 			Entry("a loop", "Options.SetAside", func(o *stream.Options) { o.SetAside = changes }),
 			Entry("a bare number", "Options.ClaimAfter", func(o *stream.Options) { o.ClaimAfter = 5 }),

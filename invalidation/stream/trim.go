@@ -1,10 +1,9 @@
 package stream
 
 import (
+	"cmp"
 	"context"
 	"slices"
-	"strconv"
-	"strings"
 )
 
 // maxTrims bounds the calls of one round. Each removes 10,000 entries at most, by Redis's default.
@@ -40,16 +39,12 @@ func (c *consumer) oldestNeeded(ctx context.Context) (string, error) {
 			return start, err
 		}
 		if pending.Count > 0 {
-			needed = append(needed, pending.Lower)
+			previous, err := c.entryBefore(ctx, pending.Lower) // shows its reader that none was lost between the two
+			if err != nil {
+				return start, err
+			}
+			needed = append(needed, cmp.Or(previous, start))
 		}
 	}
-	return slices.MinFunc(needed, func(a, b string) int { return slices.Compare(parseID(a), parseID(b)) }), nil
-}
-
-// parseID returns the milliseconds and the sequence number of an id that Redis gave.
-func parseID(id string) []uint64 {
-	before, after, _ := strings.Cut(id, "-")
-	millis, _ := strconv.ParseUint(before, 10, 64)
-	sequence, _ := strconv.ParseUint(after, 10, 64)
-	return []uint64{millis, sequence}
+	return slices.MinFunc(needed, compareIDs), nil
 }

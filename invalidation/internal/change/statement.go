@@ -2,6 +2,7 @@ package change
 
 import (
 	"cmp"
+	"iter"
 	"slices"
 )
 
@@ -16,6 +17,8 @@ const (
 	Writes
 	// Reorders is DDL that keeps the rows and moves their columns.
 	Reorders
+	// Unlinks is DDL that may drop a foreign key.
+	Unlinks
 )
 
 // Statement puts in doubt the tables on which sql, run in database, may have one of the effects.
@@ -26,28 +29,45 @@ func (b *Batch) Statement(database, sql string, effects Effect) {
 		b.Truncate(table.table(database))
 		_, all = cut(all, ";")
 	}
-	for len(all) > 0 {
-		var statement []word
-		statement, all = cut(all, ";")
+	for statement := range statements(all) {
 		effect, names := classify(statement)
 		if effect&effects != 0 {
-			why := Altered
-			if effect == Writes {
-				why = Unlogged
-			}
 			for _, w := range names {
-				b.DoubtTable(w.table(database), why)
+				b.DoubtTable(w.table(database), Unlogged)
 			}
 		}
 		if dropped := droppedDatabase(statement); dropped != "" {
 			for _, r := range b.all {
 				if r.Covers(Table{Database: dropped}) {
-					b.doubt(r.step, Altered, "table", r.table.String())
+					b.doubt(r.step, Unlogged, "table", r.table.String())
 				}
 			}
 		}
-		if len(statement) > 0 && statement[0].is("create", "alter") && isProgram(statement) {
-			return // the statements in its body have not run
+	}
+}
+
+// Affected returns the tables on which sql, run in database, may have one of the effects, whether or not a rule
+// names them. Other words of the statement may be among them.
+func Affected(database, sql string, effects Effect) (tables []Table) {
+	for statement := range statements(words(sql)) {
+		if effect, names := classify(statement); effect&effects != 0 {
+			for _, w := range names {
+				tables = append(tables, w.table(database))
+			}
+		}
+	}
+	return tables
+}
+
+// statements yields those that have run, which the ones in a program's body have not.
+func statements(all []word) iter.Seq[[]word] {
+	return func(yield func([]word) bool) {
+		for len(all) > 0 {
+			var s []word
+			s, all = cut(all, ";")
+			if !yield(s) || len(s) > 0 && s[0].is("create", "alter") && isProgram(s) {
+				return
+			}
 		}
 	}
 }
@@ -102,7 +122,9 @@ func alteration(s []word) (effect Effect) {
 			next = s[i+1]
 		}
 		switch {
-		case w.is("drop", "rename") && next.is("index", "key", "foreign", "primary", "constraint", "check", "default"):
+		case w.is("drop") && next.is("foreign", "constraint"):
+			effect |= Unlinks
+		case w.is("drop", "rename") && next.is("index", "key", "primary", "check", "default"):
 		case w.is("drop", "rename", "modify", "change", "convert", "truncate", "exchange", "discard", "import", "ignore", "repair"):
 			effect |= Replaces
 		case w.is("first", "after"):

@@ -38,7 +38,7 @@ func readCanal(b *change.Batch, data []byte) error {
 	switch kind := strings.ToUpper(strings.TrimSpace(m.Type)); {
 	case kind == "INSERT" || kind == "UPDATE" || kind == "DELETE" || kind == "INIT": // INIT is a row of a first full copy
 		if table.Name != "" && len(m.Data) > 0 {
-			return m.rows(b, table, kind == "INIT")
+			return m.rows(b, table, kind)
 		}
 		if m.SQL == "" && (table.Name == "" || b.Watches(table)) {
 			return fmt.Errorf(`a Canal %s needs "table" and "data"`, kind)
@@ -62,19 +62,35 @@ func readCanal(b *change.Batch, data []byte) error {
 	return nil
 }
 
-func (m *canal) rows(b *change.Batch, table change.Table, snapshot bool) (err error) {
-	add := b.Row
-	if snapshot {
-		add = b.SnapshotRow
-	}
+func (m *canal) rows(b *change.Batch, table change.Table, kind string) (err error) {
 	for i, row := range m.Data {
 		images := []change.Image{m.image(row)}
 		if i < len(m.Old) {
 			images = append(images, m.image(m.Old[i], row)) // old holds only what changed
 		}
-		err = cmp.Or(err, add(table, images...))
+		switch kind {
+		case "INIT":
+			err = cmp.Or(err, b.SnapshotRow(table, images...))
+		case "UPDATE":
+			err = cmp.Or(err, b.Update(table, m.changed(i), images...))
+		default:
+			err = cmp.Or(err, b.Row(table, images...))
+		}
 	}
 	return err
+}
+
+// changed gives the columns that an update changed in row i.
+func (m *canal) changed(i int) change.Changed {
+	return func() (columns []string, known bool) {
+		if len(m.Old) != len(m.Data) || len(m.Old[i]) == 0 { // Canal leaves an empty one out, so the others may have moved up
+			return nil, false
+		}
+		for name := range m.Old[i] {
+			columns = append(columns, strings.ToLower(name))
+		}
+		return columns, true
+	}
 }
 
 // image reads each column from the first of rows that has it.

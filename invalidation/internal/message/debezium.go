@@ -66,7 +66,6 @@ func readDebezium(b *change.Batch, data []byte, rawSchema json.RawMessage) error
 	var schema connectSchema
 	if rawSchema != nil {
 		if err := decode(rawSchema, &schema); err != nil {
-			b.DoubtTable(table, change.Unnamed)
 			return fmt.Errorf("schema: %w", err)
 		}
 	}
@@ -81,7 +80,20 @@ func readDebezium(b *change.Batch, data []byte, rawSchema json.RawMessage) error
 		return b.SnapshotRow(table, images...)
 	}
 	b.MadeAt(m.Source.Made.Time)
+	if op == "u" {
+		return b.Update(table, m.changed, images...)
+	}
 	return b.Row(table, images...)
+}
+
+// changed compares the rows as they were sent, so a value that is only spelt differently counts as changed.
+func (m *debezium) changed() (columns []string, known bool) {
+	for name, after := range m.After {
+		if before, _ := m.Before.find(name); !bytes.Equal(before, after) && !unavailable.Match(after) {
+			columns = append(columns, strings.ToLower(name))
+		}
+	}
+	return columns, m.Before != nil && m.After != nil
 }
 
 var (

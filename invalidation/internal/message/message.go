@@ -22,12 +22,23 @@ const MaxSize = 8 << 20
 // object is a JSON object whose values stay unread, so that numbers stay exact.
 type object map[string]json.RawMessage
 
-// Read adds what data invalidates to b. On an error it has still added all that it could read.
-func Read(b *change.Batch, data []byte) error {
-	if len(data) > MaxSize {
-		return fmt.Errorf("%d bytes is over the limit of %d: send fewer rows in each message, or leave out large columns", len(data), MaxSize)
-	}
+// Read adds what data invalidates to b. On an error it has still added all that it could read, and put in doubt
+// what the rest may have changed.
+func Read(b *change.Batch, data []byte) (err error) {
+	size := len(data)
 	data = bytes.TrimSpace(bytes.TrimPrefix(data, []byte("\uFEFF")))
+	if size > MaxSize {
+		err = fmt.Errorf("%d bytes is over the limit of %d: send fewer rows in each message, or leave out large columns", size, MaxSize)
+	} else {
+		err = read(b, data)
+	}
+	if err != nil && !change.IsUnreadKey(err) { // that one has cost its own cache, and no other
+		doubtSubject(b, data)
+	}
+	return err
+}
+
+func read(b *change.Batch, data []byte) error {
 	if len(data) == 0 || string(data) == "default" { // a tombstone; the delete came just before it
 		return nil
 	}
@@ -50,12 +61,24 @@ func Read(b *change.Batch, data []byte) error {
 		return readPlain(b, data)
 	case m.has("op"), m.has("source") && (m.has("ddl") || m.has("tablechanges")):
 		return readDebezium(b, data, schema)
-	case m.has("isddl"), m.has("table") && m.has("type"):
+	case m.has("isddl"):
+		return readCanal(b, data)
+	case isMaxwell(m):
+		return errors.New("this is Maxwell's format, whose columns have no types: send Canal's flat message or Debezium's envelope, or use binlog.Follow")
+	case m.has("table") && m.has("type"):
 		return readCanal(b, data)
 	case isDebeziumNotice(m):
 		return nil
 	}
 	return errors.New(`unknown format: send {"cache":…,"keys":[…]}, Canal's flat message, or Debezium's whole envelope (no ExtractNewRecordState)`)
+}
+
+// isMaxwell recognises a row or DDL of Maxwell's. It has Canal's field names, but an object for its data, and
+// types such as "table-drop".
+func isMaxwell(m object) bool {
+	data, _ := m.find("data")
+	kind, _ := m.find("type")
+	return kind != nil && m.has("database") && m.has("ts") && (bytes.HasPrefix(data, []byte("{")) || bytes.Contains(kind, []byte("-")))
 }
 
 // decode is json.Unmarshal, with errors that speak of the message and not of Go's types.

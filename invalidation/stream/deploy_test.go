@@ -1,0 +1,93 @@
+package stream_test
+
+import (
+	"fmt"
+	"time"
+
+	. "github.com/onsi/ginkgo/v2"
+	. "github.com/onsi/gomega"
+	"github.com/redis/go-redis/v9"
+
+	"github.com/tiercache/tiercache/invalidation/feed"
+	"github.com/tiercache/tiercache/testkit/feedtest"
+	. "github.com/tiercache/tiercache/testkit/harness"
+	"github.com/tiercache/tiercache/testkit/testenv"
+)
+
+// release is a running consumer with the rule for players, and one for a cache of its own.
+type release struct {
+	players, added *feedtest.Recorder[int]
+	stop           func()
+}
+
+func deploy(number int) *release {
+	r := &release{players: feedtest.NewRecorder[int]("players"), added: feedtest.NewRecorder[int](fmt.Sprint("cache", number))}
+	f := Must(feed.New(feed.Table(r.players, "game.players", "id"), feed.Table(r.added, "game.players", "id")))
+	r.stop = run(f, topo.Client)
+	Eventually(f.Stats).Should(ConsistOf(HaveField("Following", true)))
+	return r
+}
+
+var _ = Describe("A deploy", func() {
+	BeforeEach(func() { topo, players = EmptyRedis(testenv.Standalone), feedtest.NewRecorder[int]("players") })
+
+	It("that changes the rules, twenty times over, misses nothing, clears only what is new, and leaves one group", func() {
+		old := deploy(0)
+		Eventually(old.players.Clears).Should(Equal(2), "before and after it makes the stream")
+		for number := 1; number <= 20; number++ {
+			rolling := number%4 != 0
+			if !rolling {
+				old.stop()
+			}
+			add("m", changed(number))
+			next := deploy(number)
+			add("m", changed(100+number))
+			Eventually(next.added.Keys).Should(ContainElement(100 + number))
+			if rolling {
+				Eventually(old.added.Keys).Should(ContainElement(100 + number))
+			}
+			old.stop()
+			Expect(append(old.players.Keys(), next.players.Keys()...)).To(ContainElement(number))
+			Expect(next.players.Keys()).NotTo(ContainElement(number-1), "it has begun too far back")
+			Expect(next.players.Clears()).To(BeZero())
+			Expect(next.added.Clears()).To(Equal(1))
+			old = next
+		}
+		Eventually(groups).Should(HaveLen(1))
+	})
+
+	It("that adds a cache for plain messages has it hear them all", func() {
+		deploy(1)
+		motd := feedtest.NewRecorder[int]("motd")
+		run(Must(feed.New(feed.Table(players, "game.players", "id"), feed.Table(feedtest.NewRecorder[int]("cache1"), "game.players", "id"), feed.Plain(motd))), topo.Client)
+		Eventually(groups).Should(HaveLen(2))
+		for id := range 10 {
+			add("m", fmt.Sprintf(`{"cache":"motd","key":%d}`, id))
+			Eventually(motd.Keys).Should(ContainElement(id))
+		}
+		Expect(motd.Clears()).To(Equal(1))
+		Expect(players.Clears()).To(BeZero())
+	})
+
+	It("takes over the group of the release that recorded no rules, and removes it only once that has stopped reading", func() {
+		readAll := func() {
+			Must(topo.Client.XReadGroup(bg, &redis.XReadGroupArgs{Group: "tier", Consumer: "old", Streams: []string{changes, ">"}}).Result())
+		}
+		Expect(topo.Client.XGroupCreateMkStream(bg, changes, "tier", "0").Err()).To(Succeed())
+		applied := add("m", changed(1))
+		add("m", changed(2))
+		readAll()
+		Expect(topo.Client.XAck(bg, changes, "tier", applied).Err()).To(Succeed())
+		add("m", changed(3))
+
+		consume(players, topo.Client)
+		Eventually(players.Keys).Should(ConsistOf(2, 3))
+		Expect(players.Clears()).To(BeZero())
+		readAll()
+		deploy(1) // as quiet as the old one, and as alive
+		Consistently(groups, 4*time.Second).Should(HaveLen(3))
+
+		add("m", changed(4))
+		Eventually(groups).Should(And(HaveLen(2), Not(ContainElement("tier"))))
+	})
+})
