@@ -63,7 +63,7 @@ var _ = Describe("A follower", func() {
 				first.catchUp()
 				Expect(second.players.Keys()).To(BeEmpty())
 				Expect(first.rules.Stats()).To(ConsistOf(And(HaveField("Kind", "binlog"), HaveField("Origin", addr),
-					HaveField("Following", true), HaveField("Rows", BeNumerically(">=", 4)), HaveField("Clears", uint64(2)))))
+					HaveField("Following", true), HaveField("Rows", uint64(1)), HaveField("Clears", uint64(2)))))
 				Expect(second.rules.Stats()).To(ConsistOf(HaveField("Following", false)))
 
 				first.stop()
@@ -94,6 +94,7 @@ var _ = Describe("A follower", func() {
 				deposed.stop()
 
 				successor := start(options(topo.Client))
+				run("DELETE FROM players")
 				successor.catchUp()
 				successor.stop()
 				saved := record("position")

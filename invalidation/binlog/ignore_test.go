@@ -11,9 +11,12 @@ import (
 	"github.com/tiercache/tiercache/testkit/testenv"
 )
 
-var _ = Describe("A rule that ignores columns", Ordered, ContinueOnFailure, func() {
+var _ = Describe("A rule that ignores columns", func() {
 	use(testenv.Standalone)
+	Context("beside a whole cache", Ordered, ContinueOnFailure, describeIgnoring)
+})
 
+func describeIgnoring() {
 	var f *follower
 	var profiles, lists *feedtest.Recorder[int]
 	BeforeAll(func() {
@@ -23,7 +26,7 @@ var _ = Describe("A rule that ignores columns", Ordered, ContinueOnFailure, func
 			feed.Table(profiles, "game.players", "id").Ignore("seen", " GOLD "), feed.Whole(lists, "game.players").Ignore("seen", "gold"))
 	})
 
-	DescribeTable("invalidates, with a whole cache beside it,", func(image, sql string, ids ...int) {
+	DescribeTable("invalidates", func(image, sql string, ids ...int) {
 		profiles.Reset()
 		lists.Reset()
 		f.players.Reset()
@@ -47,4 +50,4 @@ var _ = Describe("A rule that ignores columns", Ordered, ContinueOnFailure, func
 		Entry("for an insert", "FULL", "INSERT INTO players (id) VALUES (7)", 7),
 		Entry("for a delete", "FULL", "DELETE FROM players WHERE id = 7", 7),
 	)
-})
+}

@@ -152,10 +152,14 @@ var _ = Describe("The log", func() {
 		f := lead(options(topo.Client))
 		run("DELETE FROM players WHERE id = 1")
 		f.catchUp()
-		run("SET sql_log_bin = 0", "ALTER TABLE players "+alter, "SET sql_log_bin = 1", "DELETE FROM players WHERE id = 2")
+		run("SET sql_log_bin = 0", "ALTER TABLE players "+alter, "SET sql_log_bin = 1", "DELETE FROM players WHERE id = 3")
 		f.catchUp()
-		Expect(f.players.Keys()).To(ConsistOf(1, 2))
 		Expect(f.players.Clears()).To(Equal(1))
+		f.players.Reset()
+		run("DELETE FROM players WHERE id = 2")
+		f.catchUp()
+		Expect(f.players.Keys()).To(ConsistOf(2))
+		Expect(f.players.Clears()).To(BeZero())
 	},
 		Entry("which adds a column", "ADD realm INT DEFAULT 77 FIRST"),
 		Entry("which swaps two of one type", "MODIFY gold INT FIRST, MODIFY id INT AFTER name"),

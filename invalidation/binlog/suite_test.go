@@ -116,7 +116,7 @@ func options(rdb redis.UniversalClient) binlog.Options {
 	return opts
 }
 
-// follower is a running Follow with a cache of players, and one that shows how far it has come.
+// follower is a running Follow with a cache of players, and one that no spec should disturb.
 type follower struct {
 	players, marks *feedtest.Recorder[int]
 	rules          *feed.Feed
@@ -134,22 +134,14 @@ func start(opts binlog.Options, more ...feed.Rule) *follower {
 func lead(opts binlog.Options, more ...feed.Rule) *follower {
 	GinkgoHelper()
 	f := start(opts, more...)
-	Eventually(f.marks.Clears).Should(Equal(1))
 	f.catchUp()
 	Expect(f.players.Clears()).To(Equal(1))
 	f.players.Reset()
 	return f
 }
 
-var lastMark int
-
-// catchUp returns once f has applied all that was written before. The second mark is in a later
-// batch than the first, so the first's is complete.
+// catchUp returns once all that was written before has been applied.
 func (f *follower) catchUp() {
 	GinkgoHelper()
-	for range 2 {
-		lastMark++
-		Must(db.Execute("INSERT INTO game.marks VALUES (?)", lastMark))
-		Eventually(f.marks.Keys).WithPolling(2 * time.Millisecond).Should(ContainElement(lastMark))
-	}
+	syncOn(f.rules)
 }
