@@ -14,7 +14,9 @@ type ancestry struct {
 	children map[change.Table][]foreignKey // by parent
 	// hidden are the ancestors that the user may not see, so that their own parents are unknown.
 	hidden []change.Table
-	logged bool // the server logs what its foreign keys do, so the rest is empty
+	// logged is set if the server logs the rows that its foreign keys change. They then matter only to a write that is
+	// logged as a statement.
+	logged bool
 }
 
 func folded(t change.Table) change.Table {
@@ -24,7 +26,7 @@ func folded(t change.Table) change.Table {
 func (s server) ancestry(rules *change.Rules) (*ancestry, error) {
 	a := &ancestry{keysOf: map[change.Table][]foreignKey{}, children: map[change.Table][]foreignKey{}}
 	var err error
-	if a.logged, err = s.logsCascades(); a.logged || err != nil {
+	if a.logged, err = s.logsCascades(); err != nil {
 		return a, err
 	}
 	var next []change.Table
@@ -44,7 +46,7 @@ func (s server) ancestry(rules *change.Rules) (*ancestry, error) {
 		if err != nil {
 			return nil, err
 		}
-		if hidden {
+		if hidden && !a.logged {
 			a.hidden = append(a.hidden, table)
 		}
 		a.keysOf[folded(table)] = keys
@@ -56,8 +58,9 @@ func (s server) ancestry(rules *change.Rules) (*ancestry, error) {
 	return a, nil
 }
 
+// isParent reports whether the rows of t may change others that are not logged.
 func (a *ancestry) isParent(t change.Table) bool {
-	return len(a.children) > 0 && a.children[folded(t)] != nil
+	return !a.logged && len(a.children) > 0 && a.children[folded(t)] != nil
 }
 
 // family returns t and every table that a change to it can reach.

@@ -63,9 +63,6 @@ func (c *catalog) define(logged *replication.TableMapEvent) (altered bool, err e
 
 // checkKeys reads the ancestry again if a table's foreign keys are not what they were.
 func (c *catalog) checkKeys(t change.Table) error {
-	if c.ancestry.logged {
-		return nil
-	}
 	keys, _, err := c.server.foreignKeys(t)
 	if err != nil {
 		return err

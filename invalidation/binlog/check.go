@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/go-mysql-org/go-mysql/mysql"
+
 	"github.com/tiercache/tiercache/invalidation/internal/change"
 	"github.com/tiercache/tiercache/invalidation/internal/follow"
 )
@@ -26,6 +28,9 @@ func (d *database) check(ctx context.Context, s server) error {
 		}
 	}
 	if err := d.checkAncestors(ctx, s, status); err != nil {
+		return err
+	}
+	if err := d.checkVisibility(ctx, s); err != nil {
 		return err
 	}
 	events, hangUp, err := d.openLog(ctx, s.flavor(), status.end)
@@ -96,6 +101,19 @@ func (s logStatus) logs(t change.Table) bool {
 	return !slices.Contains(s.ignored, database) && (len(s.only) == 0 || slices.Contains(s.only, database))
 }
 
+// checkVisibility warns of a MySQL that cannot tell when readers see a commit.
+func (d *database) checkVisibility(ctx context.Context, s server) error {
+	if s.flavor() == mysql.MariaDBFlavor {
+		return nil
+	}
+	committing, err := s.committing()
+	if committing.unsure {
+		d.Logger.WarnContext(ctx, "tiercache: binlog follower invalidates each row twice, and Sync takes a second or more after a write",
+			"remedy", "turn on gtid_mode, by the steps in MySQL's manual for a running server "+onHosted)
+	}
+	return err
+}
+
 // checkAncestors warns of the tables whose cascades cannot be followed in full.
 func (d *database) checkAncestors(ctx context.Context, s server, status logStatus) error {
 	ancestry, err := s.ancestry(d.Rules)
@@ -107,7 +125,7 @@ func (d *database) checkAncestors(ctx context.Context, s server, status logStatu
 			"table", table.String(), "remedy", "GRANT SELECT ON "+quoteTable(table)+" to the feed's user")
 	}
 	for parent := range ancestry.children {
-		if !status.logs(parent) {
+		if ancestry.isParent(parent) && !status.logs(parent) {
 			d.Logger.WarnContext(ctx, "tiercache: binlog follower misses the cascades of a table that is kept out of the log",
 				"table", parent.String(), "remedy", "change binlog_do_db or binlog_ignore_db")
 		}

@@ -36,7 +36,7 @@ func record(field string) (value string) {
 
 // records returns the keys that hold a position.
 func records(server redis.UniversalClient) []string {
-	return server.Keys(bg, "tier:#binlog:????????????????").Val()
+	return server.Keys(bg, "tier:#binlog:*").Val()
 }
 
 func fieldOf(server redis.UniversalClient, field string) string {

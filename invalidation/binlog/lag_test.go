@@ -53,11 +53,12 @@ var _ = Describe("The lag", func() {
 		opts := options(topo.Client)
 		var sender *atomic.Pointer[gate]
 		opts.Addr, sender = relay()
+		run("CREATE TABLE scratch (id INT)")
 		f := lead(opts)
 		sender.Load().Lock() // the log is opened last
 		release := sync.OnceFunc(sender.Load().Unlock)
 		DeferCleanup(release)
-		run("CREATE TABLE scratch (id INT)")
+		run("INSERT INTO scratch VALUES (1)")
 		Eventually(f.rules.Stats).Should(ConsistOf(And(HaveField("Following", true), HaveField("Lag", BeNumerically(">", 300*time.Millisecond)))))
 		release()
 		f.catchUp()

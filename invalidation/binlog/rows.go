@@ -118,7 +118,9 @@ func (r *reader) cascade(logged cascade, images ...change.Image) {
 // doubtFamily clears the caches of a table, and of those that its foreign keys can change.
 func (r *reader) doubtFamily(t change.Table, why change.Doubt) {
 	for _, table := range r.catalog.ancestry.family(t) {
-		r.touched[table] = struct{}{}
-		r.queue.Batch().DoubtTable(table, why)
+		if r.rules.Watches(table) {
+			r.touched[table] = struct{}{}
+			r.queue.Batch().DoubtTable(table, why)
+		}
 	}
 }

@@ -117,7 +117,8 @@ var _ = Describe("The log", func() {
 			f.catchUp()
 		}
 		Expect(names.Clears()).To(Equal(2))
-		Expect(f.players.Keys()).To(ConsistOf(1, 2))
+		Expect(f.players.Keys()).To(ContainElements(1, 2))
+		Expect(f.players.Clears()).To(BeZero())
 		Expect(strings.Count(string(log.Contents()), "column name")).To(Equal(1), "one warning")
 		Expect(f.rules.Stats()).To(ConsistOf(HaveField("Unreadable", uint64(2))))
 	})

@@ -78,8 +78,8 @@ func (d *database) withServer(ctx context.Context, use func(server) error) error
 		return explain(err)
 	}
 	defer func() { _ = conn.Quit() }()
-	// Other modes change how SHOW CREATE TABLE quotes, and what it leaves out.
-	if _, err := conn.Execute("SET SESSION sql_mode = '', sql_quote_show_create = 1"); err != nil {
+	// Other modes change how SHOW CREATE TABLE quotes, and what it leaves out. An open transaction would hold back the purge.
+	if _, err := conn.Execute("SET SESSION sql_mode = '', sql_quote_show_create = 1, autocommit = 1"); err != nil {
 		return explain(err)
 	}
 	return explain(use(server{conn}))

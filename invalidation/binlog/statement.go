@@ -30,27 +30,24 @@ var addsForeignKey = regexp.MustCompile(`(?i)\breferences\b`)
 
 // command reads DDL, or a write that was logged without its rows.
 func (r *reader) command(database, sql string) error {
-	// The foreign keys are known only as they are now, so one that has been dropped may have cascaded unseen.
-	const definitions = change.Replaces | change.Reorders | change.Unlinks
 	if err := r.catalog.refresh(); err != nil {
 		return err
 	}
 	r.queue.Batch().Statement(database, sql, change.Replaces|change.Reorders|change.Writes)
-	for _, table := range change.Affected(database, sql, definitions|change.Writes) {
-		if r.catalog.ancestry.isParent(table) {
-			r.doubtFamily(table, change.Unlogged)
-		}
-	}
-	if !r.catalog.ancestry.logged {
-		for _, table := range change.Affected(database, sql, change.Unlinks) {
-			r.queue.Batch().DoubtTable(table, change.Altered)
-		}
+	for _, table := range change.Affected(database, sql, change.Writes) {
+		r.doubtFamily(table, change.Unlogged)
 	}
 	r.catalog.stale = addsForeignKey.MatchString(sql)
-	for _, table := range change.Affected(database, sql, definitions) {
-		if r.catalog.follows(table) {
-			r.catalog.forget(table)
+	for _, table := range change.Affected(database, sql, change.Replaces|change.Reorders|change.Unlinks) {
+		if !r.catalog.follows(table) {
+			continue
 		}
+		// Tables are known only as they are now. So a parent's earlier rows may have been misread, and a key that
+		// has been dropped may have cascaded unseen.
+		if !r.catalog.ancestry.logged {
+			r.doubtFamily(table, change.Altered)
+		}
+		r.catalog.forget(table)
 	}
 	return nil
 }

@@ -5,6 +5,7 @@ import (
 	"crypto/tls"
 	"os"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -33,7 +34,7 @@ var (
 	bg = context.Background()
 )
 
-// MYSQLD=/path runs the specs on MySQL, and BINLOG_TLS=1 with every follower on TLS.
+// MYSQLD=/path runs the specs on MySQL, BINLOG_TLS=1 with every follower on TLS, and BINLOG_ARGS with further server options.
 var (
 	mysqld    = os.Getenv("MYSQLD")
 	onMariaDB = mysqld == ""
@@ -49,7 +50,7 @@ func either[T any](mariaDB, mySQL T) T {
 }
 
 func usualArgs() []string {
-	return slices.Concat(testenv.RowBinlog(), secured, either(nil, []string{
+	return slices.Concat(testenv.RowBinlog(), secured, strings.Fields(os.Getenv("BINLOG_ARGS")), either(nil, []string{
 		"--gtid-mode=ON", "--enforce-gtid-consistency=ON", "--sync-binlog=0", "--plugin-load=semisync_source.so",
 	}))
 }

@@ -187,6 +187,7 @@ var _ = Describe("A commit that waits for a semi-synchronous replica", func() {
 		f := start(options(topo.Client))
 		Eventually(f.players.Clears).Should(Equal(2))
 		run("DELETE FROM players WHERE id = 1")
-		Eventually(f.players.Keys).Should(ConsistOf(1, 1))
+		f.catchUp()
+		Expect(f.players.Keys()).To(ConsistOf(1, 1))
 	})
 })

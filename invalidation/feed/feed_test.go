@@ -130,7 +130,7 @@ var _ = Describe("Apply", func() {
 	It("asks for a retry when a cache fails, even beside an unreadable message", func(ctx SpecContext) {
 		g, away := newGame(), errors.New("away")
 		g.players.Fail(away)
-		err := g.Apply(ctx, []byte("junk"), []byte(sample("canal")))
+		err := g.Apply(ctx, []byte(`{"cache":"motd"}`), []byte(sample("canal")))
 		Expect(err).To(MatchError(away))
 		Expect(err).NotTo(MatchError(feed.ErrUnreadable))
 		Expect(g.names.Keys()).To(HaveLen(3))

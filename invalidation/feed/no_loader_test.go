@@ -73,7 +73,7 @@ var _ = Describe("A NoLoader cache under a feed", func() {
 		Entry("a TRUNCATE that may be inside a string", statement("QUERY", `INSERT INTO chat VALUES ('\', '; TRUNCATE sessions; ')`), "without logging"),
 		Entry("a TRUNCATE in an unknown database", `{"op":"t","source":{"table":"sessions"}}`, "does not say"),
 		Entry("an XA commit", `{"isDdl":false,"type":"XACOMMIT"}`, "XA transaction"),
-		Entry("an event with no row", debezium("sessions", "d", `null`, `null`), "does not say"),
+		Entry("an event with no row", debezium("sessions", "d", `null`, `null`), "could not be read"),
 	)
 
 	It("loses the keys that could be read beside one that could not, and the error claims no clear", func() {

@@ -57,7 +57,7 @@ var _ = Describe("Stats", func() {
 		Expect(g.apply(canal("logs", "INSERT", `[{"id":"1"}]`, `null`))).To(Succeed())
 		Expect(g.apply(`{"cache":"players","key":1}`)).To(Succeed())
 		Expect(g.apply(`{"cache":"motd","clear":true}`)).To(Succeed())
-		Expect(g.apply("junk")).NotTo(Succeed())
+		Expect(g.apply(`{"cache":"unknown"}`)).NotTo(Succeed())
 		Expect(g.Stats()).To(ConsistOf(feed.Stats{Kind: "queue", Following: true, Rows: 3, Clears: 1, Unreadable: 1}))
 	})
 

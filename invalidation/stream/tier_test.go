@@ -101,7 +101,8 @@ var _ = Describe("With real caches", func() {
 	Context("cut off from their Redis", func() {
 		It("a message stays pending until another instance delivers it", func() {
 			link := feedtest.Link(topo)
-			a, b := holding(link.Client()), holding(topo.Client)
+			b := holding(topo.Client) // first, so that it can vouch that a's lapse took nothing with it
+			a := holding(link.Client())
 			link.Cut(testenv.All)
 			consume(a, topo.Client)
 			gold.Store(50)

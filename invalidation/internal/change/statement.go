@@ -21,6 +21,14 @@ const (
 	Unlinks
 )
 
+// doubt tells the writes, which may come in floods, from DDL.
+func (e Effect) doubt() Doubt {
+	if e&Writes != 0 {
+		return Unlogged
+	}
+	return Altered
+}
+
 // Statement puts in doubt the tables on which sql, run in database, may have one of the effects.
 func (b *Batch) Statement(database, sql string, effects Effect) {
 	all := words(sql)
@@ -33,13 +41,13 @@ func (b *Batch) Statement(database, sql string, effects Effect) {
 		effect, names := classify(statement)
 		if effect&effects != 0 {
 			for _, w := range names {
-				b.DoubtTable(w.table(database), Unlogged)
+				b.DoubtTable(w.table(database), effect.doubt())
 			}
 		}
 		if dropped := droppedDatabase(statement); dropped != "" {
 			for _, r := range b.all {
 				if r.Covers(Table{Database: dropped}) {
-					b.doubt(r.step, Unlogged, "table", r.table.String())
+					b.doubt(r.step, Altered, "table", r.table.String())
 				}
 			}
 		}

@@ -50,7 +50,7 @@ func readCanal(b *change.Batch, data []byte) error {
 		b.Truncate(table)
 	case kind == "ERASE" || kind == "RENAME":
 		b.Statement(m.Database, m.SQL, change.Replaces)
-		b.DoubtTable(table, change.Unlogged)
+		b.DoubtTable(table, change.Altered)
 	case kind == "XACOMMIT": // names no table; its rows came at the prepare, and may be cached again
 		b.DoubtTables(change.Prepared)
 	case kind == "XAROLLBACK":

@@ -60,7 +60,6 @@ func readDebezium(b *change.Batch, data []byte, rawSchema json.RawMessage) error
 	case op != "c" && op != "u" && op != "d" && op != "r":
 		return fmt.Errorf("unknown Debezium op %.40q: want c, u, d, r or t", m.Op)
 	case m.Before == nil && m.After == nil:
-		b.DoubtTable(table, change.Unnamed)
 		return errors.New(`a Debezium event needs "before" or "after": have the database log the row's key`)
 	}
 	var schema connectSchema
