@@ -60,13 +60,11 @@ func readDebezium(b *change.Batch, data []byte, rawSchema json.RawMessage) error
 	case op != "c" && op != "u" && op != "d" && op != "r":
 		return fmt.Errorf("unknown Debezium op %.40q: want c, u, d, r or t", m.Op)
 	case m.Before == nil && m.After == nil:
-		b.DoubtTable(table, change.Unnamed)
 		return errors.New(`a Debezium event needs "before" or "after": have the database log the row's key`)
 	}
 	var schema connectSchema
 	if rawSchema != nil {
 		if err := decode(rawSchema, &schema); err != nil {
-			b.DoubtTable(table, change.Unnamed)
 			return fmt.Errorf("schema: %w", err)
 		}
 	}
@@ -81,7 +79,20 @@ func readDebezium(b *change.Batch, data []byte, rawSchema json.RawMessage) error
 		return b.SnapshotRow(table, images...)
 	}
 	b.MadeAt(m.Source.Made.Time)
+	if op == "u" {
+		return b.Update(table, m.changed, images...)
+	}
 	return b.Row(table, images...)
+}
+
+// changed compares the rows as they were sent, so a value that is only spelt differently counts as changed.
+func (m *debezium) changed() (columns []string, known bool) {
+	for name, after := range m.After {
+		if before, _ := m.Before.find(name); !bytes.Equal(before, after) && !unavailable.Match(after) {
+			columns = append(columns, strings.ToLower(name))
+		}
+	}
+	return columns, m.Before != nil && m.After != nil
 }
 
 var (
