@@ -103,6 +103,10 @@ var _ = Describe("Rules", func() {
 		Entry("a pattern", "one rule for each", feed.Table(ids, "game.players_*", "id")),
 		Entry("no column", "one column for each part", feed.Table(ids, "t")),
 		Entry("too few columns", "Realm string, Index int32", feed.Table(feedtest.NewRecorder[slot]("s"), "t", "realm")),
+		Entry("a pattern for Whole", "one rule for each", feed.Whole(ids, "prices_*")),
+		Entry("an ignored key column", "ignores its key column id", feed.Table(ids, "t", "id").Ignore("seen", "ID")),
+		Entry("nothing to ignore", "name each column", feed.Table(ids, "t", "id").Ignore()),
+		Entry("Ignore without a table", "use it on Table or Whole", feed.Plain(ids).Ignore("seen")),
 		Entry("an impossible key type", "float", feed.Plain(feedtest.NewRecorder[float64]("f"))),
 	)
 })

@@ -17,7 +17,8 @@ type Stats struct {
 	// feed is dead when it is false on every instance. For a queue it tells how the last Apply went.
 	Following bool
 	// Lag is how old the last changes were when they were invalidated, or how old those that wait are
-	// now, by the origin's timestamps. It is zero after 30 s without a change.
+	// now, by the origin's timestamps; or for how long the database's log has been ahead of what it has sent.
+	// It is zero after 30 s without a change.
 	Lag time.Duration
 
 	Rows       uint64 // changed rows of the rules' tables, and keys of plain messages

@@ -20,6 +20,8 @@ import (
 	"github.com/tiercache/tiercache/testkit/testenv"
 )
 
+// scripts/bench-feeds also compiles this file in the last release.
+
 // rig is a server with a table of players, and a real cache.
 type rig struct {
 	*feedtest.Bench
@@ -27,10 +29,10 @@ type rig struct {
 	conn *pgx.Conn
 }
 
-func newRig(b *testing.B) *rig {
+func newRig(b *testing.B, settings ...string) *rig {
 	r := &rig{Bench: feedtest.NewBench(b), WithT: NewWithT(b)}
 	var err error
-	server, err = testenv.StartPostgres()
+	server, err = testenv.StartPostgres(settings...)
 	r.Expect(err).NotTo(HaveOccurred())
 	b.Cleanup(server.Stop)
 	r.conn, err = pgx.Connect(bg, urlOf("postgres"))
@@ -86,6 +88,40 @@ func BenchmarkCommit(b *testing.B) {
 	slices.Sort(times)
 	b.ReportMetric(times[len(times)/2].Seconds()*1000, "median-ms")
 	b.ReportMetric(times[len(times)*99/100].Seconds()*1000, "p99-ms")
+}
+
+// BenchmarkBehindBulk times a commit that follows one of 100,000 rows, from its return until Get has the new value;
+// and until the bulk's last row has it too.
+func BenchmarkBehindBulk(b *testing.B) {
+	const bulk, lone = 100_000, 0
+	r := newRig(b)
+	r.execute("TRUNCATE game.players")
+	r.execute("INSERT INTO game.players SELECT generate_series(0, $1::int)", bulk)
+	var version atomic.Int64
+	cache, err := feedtest.NewInstance(r.Direct, func(context.Context, int) (int, error) { return int(version.Load()), nil })
+	r.Expect(err).NotTo(HaveOccurred())
+	defer cache.Stop()
+	f, err := feed.New(feed.Table(cache, "game.players", "id"))
+	r.Expect(err).NotTo(HaveOccurred())
+	defer r.lead(f)()
+	await := func(id int) {
+		r.Eventually(cache.Get, Patience, 2*time.Millisecond).WithArguments(bg, id).Should(BeEquivalentTo(version.Load()))
+	}
+	var unseen, all time.Duration
+	for b.Loop() {
+		await(lone)
+		version.Add(1)
+		rows := f.Stats()[0].Rows
+		r.execute("UPDATE game.players SET gold = gold + 1 WHERE id <> $1", lone)
+		r.execute("UPDATE game.players SET gold = gold + 1 WHERE id = $1", lone)
+		began := time.Now()
+		await(lone)
+		unseen += time.Since(began)
+		r.Eventually(f.Stats, Patience, 2*time.Millisecond).Should(ConsistOf(HaveField("Rows", rows+bulk+1)))
+		all += time.Since(began)
+	}
+	b.ReportMetric(unseen.Seconds()*1000/float64(b.N), "unseen-ms")
+	b.ReportMetric(all.Seconds()*1000/float64(b.N), "bulk-ms")
 }
 
 // forgetful is a cache that only counts, so that the memory measured is the follower's.

@@ -12,7 +12,8 @@ import (
 )
 
 // ObserveFeed reports the feed's Stats, for each origin that it is run on, now or later, until the
-// registration is unregistered. Several feeds of one provider need attrs that tell them apart.
+// registration is unregistered. Several feeds of one provider need attrs that tell them apart; the
+// alerts go by the one named "feed".
 func ObserveFeed(f *feed.Feed, provider metric.MeterProvider, attrs ...attribute.KeyValue) (metric.Registration, error) {
 	b := &builder{meter: provider.Meter(scope)}
 	origins := instrument(b, series.Feed)

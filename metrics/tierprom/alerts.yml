@@ -81,23 +81,24 @@ groups:
         annotations:
           summary: "The filter of {{ $labels.cache }} holds more keys than its Capacity."
 
-      # A follower that stands by reports 0, so one instance says nothing about the feed.
+      # A follower that stands by reports 0, so one instance says nothing about the feed. The label "feed" is
+      # yours to add, where a job has several on one origin.
       - alert: TiercacheFeedDead
-        expr: max by (job, kind, origin) (tiercache_feed_following) == 0
+        expr: max by (job, feed, kind, origin) (tiercache_feed_following) == 0
         for: 2m
         labels: {severity: critical}
         annotations:
           summary: "No instance follows the {{ $labels.kind }} feed {{ $labels.origin }}, so changed rows stay cached."
 
       - alert: TiercacheFeedLate
-        expr: max by (job, kind, origin) (tiercache_feed_lag_seconds) > 30
+        expr: max by (job, feed, kind, origin) (tiercache_feed_lag_seconds) > 30
         for: 5m
         labels: {severity: warning}
         annotations:
           summary: "The {{ $labels.kind }} feed {{ $labels.origin }} is over 30 s behind."
 
       - alert: TiercacheFeedUnreadable
-        expr: sum by (job, kind, origin) (rate(tiercache_feed_unreadable_total[15m])) > 0
+        expr: sum by (job, feed, kind, origin) (rate(tiercache_feed_unreadable_total[15m])) > 0
         labels: {severity: warning}
         annotations:
           summary: "The {{ $labels.kind }} feed {{ $labels.origin }} met changes that it cannot read."

@@ -10,7 +10,8 @@ import (
 // NewFeedCollector returns a collector of the feed's Stats, for each origin that it is run on, now or
 // later. Its labels are "kind" and "origin".
 //
-// To put several feeds in one registry, give each a label with prometheus.WrapRegistererWith.
+// To put several feeds in one registry, or of one job on one origin, give each the label "feed" with
+// prometheus.WrapRegistererWith. The alerts tell them apart by it.
 func NewFeedCollector(f *feed.Feed) prometheus.Collector {
 	labels := []string{"kind", "origin"}
 	return &feedCollector{

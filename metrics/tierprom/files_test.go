@@ -40,7 +40,7 @@ func exported() map[string][]string {
 	registry.MustRegister(tierprom.NewCollector(f.Client))
 	f.Play(context.Background())
 	changes := metricstest.NewFeed()
-	registry.MustRegister(tierprom.NewFeedCollector(changes))
+	prometheus.WrapRegistererWith(prometheus.Labels{"feed": "players"}, registry).MustRegister(tierprom.NewFeedCollector(changes))
 	metricstest.PlayFeed(changes)
 
 	series := map[string][]string{masterDown: {"job", "instance", "master"}}

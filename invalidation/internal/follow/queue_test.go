@@ -27,6 +27,9 @@ func TestFollow(t *testing.T) {
 	RunSuite(t, "follow")
 }
 
+// unreadable stands for the number of rows of a transaction that cannot be read.
+const unreadable = -1
+
 // script is a log in which transaction n changes the rows from n on, and ends at position n.
 type script struct {
 	source, built *feedtest.Recorder[int]
@@ -49,6 +52,9 @@ func (s *script) Next(ctx context.Context) ([2]int, error) {
 
 func (s *script) Read(_ context.Context, commit [2]int) error {
 	s.queue.Begin(commit[0], time.Now())
+	if commit[1] == unreadable {
+		s.queue.Batch().DoubtTables(change.Unread)
+	}
 	for i := range commit[1] {
 		s.queue.Row(change.Table{Name: "players"}, func(string) (column.Value, error) { return column.Value{Text: strconv.Itoa(commit[0] + i)}, nil })
 	}

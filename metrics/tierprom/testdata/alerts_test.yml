@@ -187,6 +187,18 @@ tests:
             exp_annotations: {summary: "No instance follows the postgres feed a, so changed rows stay cached."}
       - {alertname: TiercacheFeedDead, eval_time: 8m}
 
+  # One of two feeds on a database dies.
+  - interval: 1m
+    input_series:
+      - {series: 'tiercache_feed_following{instance="1",feed="wallets",kind="postgres",origin="a"}', values: 0x5}
+      - {series: 'tiercache_feed_following{instance="1",feed="guilds",kind="postgres",origin="a"}', values: 1x5}
+    alert_rule_test:
+      - alertname: TiercacheFeedDead
+        eval_time: 4m
+        exp_alerts:
+          - exp_labels: {feed: wallets, kind: postgres, origin: a, severity: critical}
+            exp_annotations: {summary: "No instance follows the postgres feed a, so changed rows stay cached."}
+
   - interval: 1m
     input_series:
       - {series: 'tiercache_feed_lag_seconds{instance="1",kind="binlog",origin="a"}', values: 0 40+60x6 0x5}
