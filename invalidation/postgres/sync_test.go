@@ -133,7 +133,9 @@ var _ = Describe("Follow", func() {
 	It("hands over and returns nil when the Client is closed first, and Redis after it", func() {
 		rdb := feedtest.Link(topo).Client()
 		first, done := open(tier.Options{Redis: rdb}), make(chan error, 1)
-		go func() { done <- postgres.Follow(bg, first.rules, postgres.Options{URL: urlOf("feed"), Lease: time.Hour}) }()
+		go func() {
+			done <- postgres.Follow(bg, first.rules, postgres.Options{URL: urlOf("feed"), Lease: time.Hour})
+		}()
 		first.sees(1, 100)
 		Expect(first.client.Close(bg)).To(Succeed())
 		Expect(rdb.Close()).To(Succeed())

@@ -59,7 +59,12 @@ func Pump[E, T, P any](ctx context.Context, log Log[E, T], queue *Queue[T, P]) e
 			if err := queue.flush(ctx, log.Look); err != nil {
 				return err
 			}
-			if pause = min(2*pause, lastLook); !queue.waits() {
+			switch {
+			case queue.draining:
+				pause = 0
+			case queue.waits():
+				pause = min(max(2*pause, firstLook), lastLook)
+			default:
 				pause = firstLook
 			}
 		}

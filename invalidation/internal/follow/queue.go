@@ -39,17 +39,28 @@ type Queue[T, P any] struct {
 
 	transaction T // being read
 	madeAt      time.Time
-	open        *change.Batch // takes its changes
-	held, fresh int           // keys in pieces: that only time removes, at the last flush; and added since but for open's
+	extent      *extent      // of it
+	draining    bool         // the last flush applied a part of a bulk, so the next may too
+	open        *piece[T, P] // takes its changes
+	held, fresh int          // keys in pieces: that only time removes, at the last flush; and added since but for open's
 }
 
 // piece is a transaction's invalidations, or a part of a long one's.
 type piece[T, P any] struct {
 	batch       *change.Batch
 	transaction T
+	bulk        *extent      // of its transaction, if that had many keys by the piece's end
 	repeatAt    time.Time    // zero until it has been applied once
 	widened     bool         // it stands for many repeats, and is put off no further
 	end         milestone[P] // reached when this piece and those before it are done
+}
+
+// extent is how much of a transaction has been read. One of batchKeys or more is a bulk, which gives way: reading
+// is quicker than invalidating, so its parts wait until all is read, and then go one to a flush. The transactions
+// behind it so overtake it.
+type extent struct {
+	keys  int
+	ended bool
 }
 
 // milestone is a place between two pieces.
@@ -65,22 +76,24 @@ func (m *milestone[P]) moveTo(later milestone[P]) {
 
 // NewQueue returns an empty queue that moves term's position.
 func NewQueue[T, P any](term *Term[P]) *Queue[T, P] {
-	return &Queue[T, P]{term: term, pacer: term.monitor.NewPacer()}
+	return &Queue[T, P]{term: term, pacer: term.monitor.NewPacer(), extent: &extent{}}
 }
 
 // Begin says which transaction the next changes belong to.
 func (q *Queue[T, P]) Begin(transaction T, madeAt time.Time) {
 	q.close()
 	q.transaction, q.madeAt = transaction, madeAt
+	q.extent.ended = true
+	q.extent = &extent{}
 }
 
 // Batch takes changes of the transaction being read. It is good until the next call on q.
 func (q *Queue[T, P]) Batch() *change.Batch {
 	if q.open == nil {
-		q.open = q.Add(q.transaction)
-		q.open.MadeAt(q.madeAt)
+		q.Add(q.transaction).MadeAt(q.madeAt)
+		q.open = q.pieces[len(q.pieces)-1]
 	}
-	return q.open
+	return q.open.batch
 }
 
 // Add returns a batch that waits for another transaction than the one being read.
@@ -109,6 +122,12 @@ func (q *Queue[T, P]) Update(table change.Table, changed change.Changed, images 
 func (q *Queue[T, P]) Behind(since time.Time) { q.term.monitor.Behind(since) }
 
 func (q *Queue[T, P]) close() {
+	if q.open == nil {
+		return
+	}
+	if q.extent.keys += q.open.batch.Len(); q.extent.keys >= batchKeys {
+		q.open.bulk = q.extent
+	}
 	q.fresh, q.open = q.gathered(), nil
 }
 
@@ -116,11 +135,14 @@ func (q *Queue[T, P]) gathered() int {
 	if q.open == nil {
 		return q.fresh
 	}
-	return q.fresh + q.open.Len()
+	return q.fresh + q.open.batch.Len()
 }
 
 // Reached notes that all before position has been added.
-func (q *Queue[T, P]) Reached(position P) { q.place(milestone[P]{position: &position}) }
+func (q *Queue[T, P]) Reached(position P) {
+	q.extent.ended = true
+	q.place(milestone[P]{position: &position})
+}
 
 // place puts a milestone after all that has been added.
 func (q *Queue[T, P]) place(m milestone[P]) {
@@ -153,9 +175,10 @@ func (q *Queue[T, P]) waits() bool {
 // flush invalidates what is due, and moves the position as far as nothing waits.
 func (q *Queue[T, P]) flush(ctx context.Context, look func(context.Context) (func(T) Visibility, error)) error {
 	q.close()
+	q.draining = false
 	var visibility func(T) Visibility
 	for _, p := range q.pieces {
-		if p.repeatAt.IsZero() && p.batch.Len() > 0 {
+		if p.repeatAt.IsZero() && p.batch.Len() > 0 && !q.givesWay(p) {
 			var err error
 			if visibility, err = look(ctx); err != nil {
 				return err
@@ -173,6 +196,14 @@ func (q *Queue[T, P]) flush(ctx context.Context, look func(context.Context) (fun
 	return nil
 }
 
+// givesWay reports whether p is a part of a bulk that is to wait for another flush.
+func (q *Queue[T, P]) givesWay(p *piece[T, P]) bool {
+	if p.bulk == nil || !p.repeatAt.IsZero() {
+		return false
+	}
+	return q.draining || !p.bulk.ended && q.held+q.fresh < maxHeld
+}
+
 // take moves what is due to the batch, and returns the position reached once that is applied.
 func (q *Queue[T, P]) take(due *change.Batch, visibility func(T) Visibility) (reached milestone[P]) {
 	now := time.Now()
@@ -184,10 +215,11 @@ func (q *Queue[T, P]) take(due *change.Batch, visibility func(T) Visibility) (re
 			last = kept[len(kept)-1]
 		}
 		verdict := Visible
-		if now.Before(p.repeatAt) {
+		if now.Before(p.repeatAt) || q.givesWay(p) {
 			verdict = Hidden
 		} else if p.repeatAt.IsZero() && p.batch.Len() > 0 {
 			verdict = visibility(p.transaction)
+			q.draining = q.draining || p.bulk != nil && verdict != Hidden
 		}
 		if verdict != Hidden {
 			due.Absorb(p.batch)

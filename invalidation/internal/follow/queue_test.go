@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"slices"
 	"strconv"
 	"sync"
 	"sync/atomic"
@@ -27,8 +28,11 @@ func TestFollow(t *testing.T) {
 	RunSuite(t, "follow")
 }
 
-// unreadable stands for the number of rows of a transaction that cannot be read.
-const unreadable = -1
+// These stand for a number of rows.
+const (
+	unreadable = -1
+	part       = -2 // batchKeys of them, after which the transaction goes on
+)
 
 // script is a log in which transaction n changes the rows from n on, and ends at position n.
 type script struct {
@@ -37,7 +41,7 @@ type script struct {
 	queue         *Queue[int, int]
 	commits       chan [2]int // n, and the number of rows
 	visibility    sync.Map
-	read          int
+	read, parts   int          // the last position; the events since
 	end, marks    atomic.Int64 // where the log ends; the calls of Mark
 }
 
@@ -51,15 +55,24 @@ func (s *script) Next(ctx context.Context) ([2]int, error) {
 }
 
 func (s *script) Read(_ context.Context, commit [2]int) error {
-	s.queue.Begin(commit[0], time.Now())
-	if commit[1] == unreadable {
+	n, rows := commit[0], commit[1]
+	if s.parts == 0 {
+		s.queue.Begin(n, time.Now())
+	}
+	first := n + s.parts*batchKeys
+	switch rows {
+	case unreadable:
 		s.queue.Batch().DoubtTables(change.Unread)
+	case part:
+		rows = batchKeys
 	}
-	for i := range commit[1] {
-		s.queue.Row(change.Table{Name: "players"}, func(string) (column.Value, error) { return column.Value{Text: strconv.Itoa(commit[0] + i)}, nil })
+	for i := range rows {
+		s.queue.Row(change.Table{Name: "players"}, func(string) (column.Value, error) { return column.Value{Text: strconv.Itoa(first + i)}, nil })
 	}
-	s.queue.Reached(commit[0])
-	s.read = commit[0]
+	if s.parts++; commit[1] != part {
+		s.queue.Reached(n)
+		s.read, s.parts = n, 0
+	}
 	return nil
 }
 
@@ -110,6 +123,31 @@ func pumpingInto(newSource func(string) *feedtest.Recorder[int], spec func(*scri
 }
 
 var _ = Describe("The queue", func() {
+	It("lets a transaction overtake a bulk before it, and moves the position only after both", pumping(func(s *script) {
+		for range 4 {
+			s.commit(1, part, Visible)
+		}
+		Expect(s.after(time.Second)).To(BeZero())
+		Expect(s.source.Keys()).To(BeEmpty())
+		s.commit(1, 0, Hidden) // until both have been read
+		s.commit(99_999, 1, Hidden)
+		s.after(time.Second)
+		s.visibility.Store(1, Visible)
+		s.visibility.Store(99_999, Visible)
+		Expect(s.after(time.Second)).To(Equal(99_999))
+		Expect(s.source.Keys()).To(HaveLen(4*batchKeys + 1))
+		Expect(slices.Index(s.source.Keys(), 99_999)).To(BeNumerically("<=", batchKeys))
+	}))
+
+	It("goes on reading a bulk that is larger than it may hold", pumping(func(s *script) {
+		for range maxHeld / batchKeys {
+			s.commit(1, part, Visible)
+		}
+		s.commit(1, 0, Visible)
+		Expect(s.after(time.Second)).To(Equal(1))
+		Expect(s.built.Keys()).To(HaveLen(maxHeld))
+	}))
+
 	It("holds a hidden transaction and the position, but not the transactions around it", pumping(func(s *script) {
 		s.commit(1, 1, Visible)
 		s.commit(2, 1, Hidden)
