@@ -38,9 +38,11 @@ func (r *Remote) ApplyLogs(ctx context.Context) error {
 
 // readToHead has the log checked until the cursor is where the log ended at the first of those checks.
 func (m *master) readToHead(ctx context.Context) error {
+	const mostFutile = 20 // checks in a row that do not move the cursor, as when the log is evicted as soon as it begins
 	m.readers.Add(1)
 	defer m.readers.Add(-1)
-	for head := int64(0); ; {
+	var head, reached int64
+	for futile := 0; futile < mostFutile; futile++ {
 		err := m.pulse.await(ctx)
 		if m.remote.masters.find(m.tag) != m { // it has been retired
 			return nil
@@ -53,14 +55,18 @@ func (m *master) readToHead(ctx context.Context) error {
 		cursor, auditing := m.tail.Cursor().Number, m.tail.Auditing()
 		m.mu.Unlock()
 		if moving {
-			return l2.ErrBehind
+			continue
 		}
 		head = min(cmp.Or(head, last), last) // a failover can take the end back
 		if cursor >= head && !auditing {
 			m.awaitSteps()
 			return nil
 		}
+		if cursor > reached {
+			futile, reached = 0, cursor
+		}
 	}
+	return l2.ErrBehind
 }
 
 // awaitSteps waits for the steps under way, which move the cursor before they tell L1.

@@ -5,25 +5,25 @@ import (
 	"log"
 	"os"
 
-	"github.com/redis/go-redis/v9"
-
 	"github.com/tiercache/tiercache/invalidation/feed"
 	"github.com/tiercache/tiercache/invalidation/postgres"
 )
 
 func ExampleFollow() {
 	var (
-		ctx     context.Context       // ends when the server stops
-		rdb     redis.UniversalClient // the caches' own will do
-		changes *feed.Feed            // from feed.New
+		ctx     context.Context // ends when the server stops
+		changes *feed.Feed      // from feed.New
 	)
 
 	go func() {
-		opts := postgres.Options{Redis: rdb, URL: os.Getenv("FEED_URL")} // postgres://feed:…@db:5432/game
+		opts := postgres.Options{URL: os.Getenv("FEED_URL")} // postgres://feed:…@db:5432/game
 		if err := postgres.Follow(ctx, changes, opts); err != nil {
 			log.Fatal(err)
 		}
 	}()
+	if err := changes.Sync(ctx); err != nil { // the feed is ready
+		log.Print(err)
+	}
 }
 
 func ExampleRemove() {

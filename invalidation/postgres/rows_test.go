@@ -209,7 +209,7 @@ var _ = Describe("The log", func() {
 		const rows = 15_000
 		f := lead(options())
 		run("INSERT INTO players (id) SELECT generate_series(11, 15010)")
-		f.catchUp()
+		f.sync()
 		Expect(f.players.Keys()).To(HaveLen(rows))
 		Expect(f.players.Deletes()).To(BeNumerically(">=", rows/5000))
 	})

@@ -174,7 +174,7 @@ func atLeast(major int) bool {
 
 var lastMark int
 
-// catchUp returns once f has applied all that was written before, since the rule for marks is the last.
+// catchUp returns once f has applied all that was written before, but for a bulk, since the rule for marks is the last.
 func (f *follower) catchUp() {
 	GinkgoHelper()
 	lastMark++

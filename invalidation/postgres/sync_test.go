@@ -3,10 +3,12 @@ package postgres_test
 import (
 	"context"
 	"fmt"
+	"strings"
 	"time"
 
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
+	"github.com/redis/go-redis/v9"
 
 	"github.com/tiercache/tiercache/invalidation/postgres"
 	"github.com/tiercache/tiercache/testkit/feedtest"
@@ -94,7 +96,6 @@ var _ = Describe("Sync", func() {
 		join(shared())
 		i := join(tier.Options{Redis: link.Client()})
 		link.Cut(testenv.All)
-		Eventually(syncing(i)).Should(Receive(MatchError(tier.ErrDeferred)))
 		Eventually(i.client.Stats).Should(HaveField("RedisUp", false))
 		Expect(i.rules.Sync(bg)).To(MatchError(tier.ErrDeferred))
 		setGold(5)
@@ -145,6 +146,24 @@ var _ = Describe("Follow", func() {
 		second := join(shared())
 		second.sees(1, 5)
 		Expect(second.rules.Stats()).To(ConsistOf(HaveField("Clears", BeZero())))
+	})
+
+	It("names the Redis commands that it needs, and works with just those", func() {
+		acl := func(rules ...any) {
+			Expect(topo.OnMasters(append([]any{"ACL", "SETUSER", "follower"}, rules...)...)).To(Succeed())
+		}
+		acl("reset", "on", ">secret", "+eval")
+		DeferCleanup(topo.OnMasters, "ACL", "DELUSER", "follower")
+		opts := options()
+		opts.Prefix, opts.Redis = "lobby", feedtest.Link(topo).Client(func(o *redis.UniversalOptions) { o.Username, o.Password = "follower", "secret" })
+		err := refusal(opts, "players", "id")
+		Expect(err).To(MatchError(ContainSubstring("allow the Redis user ")))
+		_, needs, _ := strings.Cut(err.Error(), "allow the Redis user ")
+		for _, rule := range strings.Fields(needs) {
+			acl(rule)
+		}
+		lead(opts)
+		start(opts).sync()
 	})
 
 	It("gives way when one of its caches is closed", func() {

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"slices"
 	"strings"
 	"time"
 
@@ -24,8 +25,9 @@ type Batch struct {
 	monitor *Monitor
 	logger  *slog.Logger
 
-	pending []pending // for each step of the rules; nil until it is needed
-	doubted []bool    // for each step: it is to be cleared, at a Pacer's pace; nil if none is
+	pending []pending      // for each step of the rules; nil until it is needed
+	doubted []bool         // for each step: it is to be cleared, at a Pacer's pace; nil if none is
+	values  []column.Value // of the row being added, for one rule
 	rows    int
 	oldest  time.Time
 }
@@ -72,6 +74,7 @@ func (b *Batch) row(t Table, snapshot bool, changed Changed, images []Image) (er
 			b.at(r.step).addAll()
 			continue
 		}
+		b.values = b.values[:0]
 		for _, image := range images {
 			if reason := b.add(r, image); errors.Is(reason, ErrUnknown) {
 				b.doubt(r.step, Unnamed, "table", r.table.String())
@@ -84,16 +87,22 @@ func (b *Batch) row(t Table, snapshot bool, changed Changed, images []Image) (er
 }
 
 func (b *Batch) add(r *Rule, image Image) error {
-	values := make([]column.Value, len(r.columns))
-	for i, name := range r.columns {
+	before := len(b.values)
+	for _, name := range r.columns {
 		v, err := image(name)
 		if err != nil {
+			b.values = b.values[:before]
 			return fmt.Errorf("column %s: %w", name, err)
 		}
+		b.values = append(b.values, v)
 		if v.Null {
+			b.values = b.values[:before]
 			return nil // no key leads to this row
 		}
-		values[i] = v
+	}
+	values := b.values[before:]
+	if slices.Equal(values, b.values[:before]) { // the usual update, which keeps its key
+		return nil
 	}
 	if err := b.at(r.step).addColumns(values); err != nil {
 		return fmt.Errorf("column %s: %w", strings.Join(r.columns, " and "), err)

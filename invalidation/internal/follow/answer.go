@@ -22,11 +22,11 @@ const (
 // hearRequests takes the other instances' requests until ctx ends.
 func (t *Term[P]) hearRequests(ctx context.Context) {
 	for pause := time.Duration(0); retry.Sleep(ctx, pause); pause = retry.Pause {
-		listen(ctx, t.Redis, t.channel(), 2*echoEvery, func(text string) {
+		_ = listen(ctx, t.Redis, t.channel(), 2*echoEvery, func(text string) {
 			if asker, number, ok := decodeRequest(text); ok {
 				t.requests.put(requests{asker: number})
 			}
-		})
+		}) // an asker meets the same failure, and returns it
 	}
 }
 

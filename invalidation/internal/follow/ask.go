@@ -53,6 +53,7 @@ type inbox struct {
 	open   atomic.Bool
 	cancel context.CancelFunc
 	closed chan struct{}
+	err    error // why it is closed
 }
 
 func newAsker(cfg *Config, local *tray, active *atomic.Bool) *asker {
@@ -139,8 +140,12 @@ func (a *asker) ask(ctx context.Context, r *round, number uint64) error {
 
 // publish sends the request, unless the inbox has yet to open. That wakes ask.
 func (a *asker) publish(ctx context.Context, number uint64) error {
-	if a.inbox == nil || a.inbox.isClosed() {
-		a.closeInbox()
+	if box := a.inbox; box != nil && box.isClosed() {
+		if a.closeInbox(); !box.open.Load() {
+			return fmt.Errorf("subscribing to the follower's answers: %w", box.err)
+		}
+	}
+	if a.inbox == nil {
 		a.openInbox(ctx)
 	}
 	if !a.inbox.open.Load() {
@@ -163,7 +168,7 @@ func (a *asker) openInbox(ctx context.Context) {
 	a.inbox = box
 	go func() {
 		defer close(box.closed)
-		listen(ctx, a.Redis, a.Config.inbox(a.name), inboxLife, func(text string) {
+		box.err = listen(ctx, a.Redis, a.Config.inbox(a.name), inboxLife, func(text string) {
 			if _, number, ok := decodeRequest(text); ok {
 				a.answered(number)
 			} else if !box.open.Swap(true) {

@@ -33,6 +33,8 @@ type follower[P any] struct {
 	requests *tray       // of Sync, for the next mark
 	asker    *asker
 
+	unrecordedDenied atomic.Bool // the ACL keeps it from Config.UnrecordedKey, which may be under another prefix
+
 	election, following retry.Health
 }
 

@@ -76,7 +76,7 @@ func decodeRequest(text string) (asker string, number uint64, ok bool) {
 
 // listen passes on a channel's messages until ctx ends, the link fails, or nothing comes for silence. The first is
 // empty, and says that the subscription stands.
-func listen(ctx context.Context, client redis.UniversalClient, channel string, silence time.Duration, heard func(string)) {
+func listen(ctx context.Context, client redis.UniversalClient, channel string, silence time.Duration, heard func(string)) error {
 	subscription := client.Subscribe(ctx, channel)
 	hangUp := func() { _ = subscription.Close() } // the only way to end a Receive
 	defer hangUp()
@@ -84,7 +84,7 @@ func listen(ctx context.Context, client redis.UniversalClient, channel string, s
 	for {
 		received, err := subscription.ReceiveTimeout(ctx, silence)
 		if err != nil {
-			return
+			return err
 		}
 		switch m := received.(type) {
 		case *redis.Subscription:

@@ -22,6 +22,8 @@ import (
 // idleLeases is for how many leases nobody must have followed former rules before they are retired.
 const idleLeases = 10
 
+const neededCommands = "+eval +evalsha +time +publish +subscribe +hget +hmget +hgetall +hset +hdel +del +pexpire +pttl"
+
 // Former is another set of rules of the same fleet.
 type Former[P any] struct {
 	Key      string // its Config.Key
@@ -40,6 +42,11 @@ type standing struct {
 	held     bool
 }
 
+func hasPosition[P any](s standing) bool {
+	none, _ := json.Marshal(new(P))
+	return s.position != "" && s.position != string(none)
+}
+
 func (f *follower[P]) roster() lineage.Roster {
 	return lineage.Roster{Redis: f.Redis, Key: f.RosterKey()}
 }
@@ -56,10 +63,15 @@ func (f *follower[P]) readSets(ctx context.Context) (own standing, others []stan
 		}
 	}
 	for _, set := range sets {
-		s, found, err := f.readRecord(ctx, set)
 		guessed := set.Name == f.UnrecordedKey() && set.Line == ""
+		if guessed && f.unrecordedDenied.Load() {
+			continue
+		}
+		s, found, err := f.readRecord(ctx, set)
 		switch {
-		case guessed && (err == nil && !found || redis.HasErrorPrefix(err, "NOPERM")):
+		case guessed && redis.HasErrorPrefix(err, "NOPERM"):
+			f.unrecordedDenied.Store(true)
+		case guessed && err == nil && !found:
 		case err != nil:
 			return own, nil, err
 		case set.Name == f.Key():
@@ -84,9 +96,8 @@ func (f *follower[P]) readRecord(ctx context.Context, set lineage.Set) (s standi
 
 // predecessor picks the set with a position that has served most of these rules, and among equals the latest.
 func (f *follower[P]) predecessor(own standing, others []standing) (best standing, found bool) {
-	none, _ := json.Marshal(new(P))
 	candidates := slices.DeleteFunc(slices.Clone(others), func(s standing) bool {
-		return s.position == "" || s.position == string(none) || !own.Succeeds(s.Set)
+		return !hasPosition[P](s) || !own.Succeeds(s.Set)
 	})
 	if len(candidates) == 0 {
 		return best, false
@@ -103,7 +114,10 @@ func (f *follower[P]) likelyStart(ctx context.Context) (from P, err error) {
 		return from, nil
 	}
 	own, others, err := f.readSets(ctx)
-	if former, found := f.predecessor(own, others); found && own.position == "" {
+	if redis.HasErrorPrefix(err, "NOPERM") {
+		return from, Refuse("%w: allow the Redis user ~%s:* &%[2]s:* %s", err, f.Prefix, neededCommands)
+	}
+	if former, found := f.predecessor(own, others); found && !hasPosition[P](own) {
 		own = former
 	}
 	return decode[P](own.position), err
