@@ -87,8 +87,8 @@ var _ = Describe("Sync", func() {
 	It("gives the refusal that has ended Follow", func() {
 		i := open(shared())
 		done := syncing(i)
-		Expect(postgres.Follow(bg, i.rules, postgres.Options{URL: urlOf("outsider")})).NotTo(Succeed())
-		Eventually(done).Should(Receive(And(MatchError(tier.ErrDeferred), MatchError(ContainSubstring("REPLICATION")))))
+		Expect(postgres.Follow(bg, i.rules, postgres.Options{URL: urlOf("nobody")})).NotTo(Succeed())
+		Eventually(done).Should(Receive(And(MatchError(tier.ErrDeferred), MatchError(ContainSubstring("check the user")))))
 	})
 
 	It("defers at once while Redis is away, and works again after", func() {
