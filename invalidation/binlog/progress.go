@@ -9,10 +9,8 @@ import (
 )
 
 const (
-	// probeEvery is how often the reader asks where the log ends. That also keeps its connection from being closed as idle.
+	// probeEvery is how often the reader looks around. That also keeps its connection from being closed as idle.
 	probeEvery = time.Second
-	// checkEvery is how often it asks whether the server has become a replica that logs nothing.
-	checkEvery = 5 * time.Second
 	// maxProbes are remembered. Past that, the lag is overstated.
 	maxProbes = 3600
 )
@@ -24,7 +22,7 @@ type progress struct {
 	readTo mysql.Position
 	probes []probe // not yet passed, the oldest first
 
-	probeAt, checkAt time.Time
+	probeAt time.Time
 }
 
 // probe is where the log ended at one time.
@@ -58,7 +56,7 @@ func (r *reader) advance(event *replication.BinlogEvent) {
 	}
 }
 
-// lookAround makes the checks that are due.
+// lookAround notes where the log ends, and whether the server has become a replica that logs nothing.
 func (r *reader) lookAround() error {
 	now := time.Now()
 	if now.Before(r.probeAt) {
@@ -73,10 +71,6 @@ func (r *reader) lookAround() error {
 		r.probes = append(r.probes[:min(len(r.probes), maxProbes)], probe{status.end, now})
 		r.reportLag()
 	}
-	if now.Before(r.checkAt) {
-		return nil
-	}
-	r.checkAt = now.Add(checkEvery)
 	return r.checkReplica()
 }
 

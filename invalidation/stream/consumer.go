@@ -40,6 +40,8 @@ type consumer struct {
 	// done are the ids that are yet to be acknowledged. They wait while a clear is owed, which would end with the process.
 	done map[string]struct{}
 
+	wasMember bool // its group has existed
+
 	gap       gap   // until it is in the pacer's hands
 	accounted int64 // so many of the stream's entries, from its very first, have been delivered or cleared for
 
@@ -87,6 +89,7 @@ func (c *consumer) upkeep(ctx context.Context) ([]redis.XMessage, error) {
 	if err := c.announce(ctx); err != nil {
 		return nil, err
 	}
+	c.wasMember = true
 	stream, groups, err := c.survey(ctx)
 	if err != nil {
 		return nil, err

@@ -80,9 +80,16 @@ var _ = Describe("A producer that trims", func() {
 		Eventually(players.Clears).ShouldNot(BeZero())
 	})
 
-	It("entries that former rules had yet to read costs the next release a clear", func() {
-		deploy(1).stop()
+	DescribeTable("entries that former rules had yet to read costs the next release a clear", func(meanwhile func()) {
+		stop := run(feedOf(players), topo.Client)
+		expectApplied(0)
+		Eventually(pending).Should(BeZero())
+		stop()
 		burst(1, 1, 2)
-		Eventually(deploy(2).players.Clears).Should(Equal(1))
-	})
+		meanwhile()
+		Eventually(deploy(1).players.Clears).Should(Equal(1))
+	},
+		Entry("if they have stopped", func() {}),
+		Entry("if they have read past them, and died", abandon),
+	)
 })

@@ -55,7 +55,8 @@ func (c *consumer) join(ctx context.Context) error {
 }
 
 // formers returns the family's other groups or, if it has none, the one called just Group. That is of a release
-// which recorded no rules, and they are taken to be the present ones.
+// which recorded no rules, and they are taken to be the present ones. A consumer that has lost its own group
+// cannot trust it, since it may be another fleet's.
 func (c *consumer) formers(ctx context.Context, stream extent, groups []redis.XInfoGroup) (found []former, err error) {
 	hasRelative := slices.ContainsFunc(groups, func(g redis.XInfoGroup) bool { return c.group.isRelative(g.Name) })
 	for _, g := range groups {
@@ -63,7 +64,7 @@ func (c *consumer) formers(ctx context.Context, stream extent, groups []redis.XI
 		switch {
 		case c.group.isRelative(g.Name):
 			f.rules, err = c.rulesOf(ctx, g.Name)
-		case g.Name == c.Group && !hasRelative:
+		case g.Name == c.Group && !hasRelative && !c.wasMember:
 			f.rules = c.unrecordedRules()
 		default:
 			continue
@@ -87,7 +88,7 @@ func (c *consumer) applied(ctx context.Context, stream extent, g redis.XInfoGrou
 		return cursor{}, err
 	case pending.Count == 0 || compareIDs(pending.Lower, g.LastDeliveredID) > 0:
 		return cursor{g.LastDeliveredID, g.EntriesRead}, nil
-	case stream.hasPassed(pending.Lower):
+	case stream.hasPassed(justBefore(pending.Lower)): // its reader may have ended with a clear in hand
 		return cursor{id: justBefore(pending.Lower)}, nil
 	}
 	return cursor{justBefore(pending.Lower), stream.removed}, nil

@@ -306,6 +306,29 @@ var _ = Describe("A consumer", func() {
 			Expect(length()).To(BeNumerically(">=", 200), "the other group has not read the rest")
 		})
 
+		It("spares the entry before a pending one, by which its reader knows that none was lost", func() {
+			Expect(topo.Client.XGroupCreate(bg, changes, "audit", "0").Err()).To(Succeed())
+			var ids []string
+			for id := range 4 {
+				ids = append(ids, add("m", changed(id)+strings.Repeat(" ", 5000))) // so large that Redis trims them one by one
+			}
+			Must(topo.Client.XReadGroup(bg, &redis.XReadGroupArgs{Group: "audit", Consumer: "a", Streams: []string{changes, ">"}}).Result())
+			Must(topo.Client.XAck(bg, changes, "audit", ids[:3]...).Result())
+			consume(players, topo.Client, func(o *stream.Options) { o.Trim = true })
+			Eventually(func() int64 { return topo.Client.XLen(bg, changes).Val() }).Should(BeEquivalentTo(2))
+		})
+
+		It("clears when the stream is evicted, although another fleet has made a group in the new one", func() {
+			consume(players, topo.Client)
+			add("m", changed(1))
+			Eventually(players.Keys).Should(ContainElement(1))
+			pipe := topo.Client.TxPipeline()
+			pipe.Del(bg, changes)
+			pipe.XGroupCreateMkStream(bg, changes, "tier", "0")
+			Must(pipe.Exec(bg))
+			Eventually(players.Clears).ShouldNot(BeZero())
+		})
+
 		It("bounds what it sets aside", func() {
 			pipe := topo.Client.Pipeline()
 			for range 1200 {
