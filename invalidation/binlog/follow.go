@@ -131,7 +131,7 @@ func (d *database) newSyncer(ctx context.Context, flavor string) *replication.Bi
 		DisableRetrySync: true, // it would resume in the middle of a transaction
 		VerifyChecksum:   true, EventCacheCount: 256, TimestampStringLocation: time.UTC,
 		Logger:              slog.New(slog.DiscardHandler),
-		RowsEventDecodeFunc: decodeLater,
+		RowsEventDecodeFunc: d.decodeWatched,
 	})
 }
 

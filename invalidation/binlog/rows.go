@@ -15,21 +15,29 @@ const (
 	withoutForeignKeys = 1 << 1 // foreign_key_checks=0, under which nothing cascades
 )
 
-// encoded stands in an event's Rows until the reader, which knows the tables that matter, asks for them.
+// encoded stands in an event's Rows until they are asked for.
 type encoded struct {
 	at   int
 	data []byte
 }
 
-func decodeLater(e *replication.RowsEvent, data []byte) error {
+// decodeWatched runs ahead of the reader, and so cannot know the rules' ancestors. It leaves their rows, as those of
+// every other table, for later.
+func (d *database) decodeWatched(e *replication.RowsEvent, data []byte) error {
 	at, err := e.DecodeHeader(data)
-	e.Rows = [][]any{{encoded{at, data}}}
+	if err == nil && (!d.Rules.Watches(tableOf(e.Table)) || e.DecodeData(at, data) != nil) {
+		e.Rows = [][]any{{encoded{at, data}}}
+	}
 	return err
 }
 
 func decode(e *replication.RowsEvent) error {
-	rows := e.Rows[0][0].(encoded)
-	return e.DecodeData(rows.at, rows.data)
+	if len(e.Rows) == 1 && len(e.Rows[0]) == 1 {
+		if rows, later := e.Rows[0][0].(encoded); later {
+			return e.DecodeData(rows.at, rows.data)
+		}
+	}
+	return nil
 }
 
 func undecodable(string) (column.Value, error) {

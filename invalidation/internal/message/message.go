@@ -42,27 +42,53 @@ func read(b *change.Batch, data []byte) error {
 	if len(data) == 0 || string(data) == "default" { // a tombstone; the delete came just before it
 		return nil
 	}
-	var m object
-	if err := decode(data, &m); err != nil {
+	var h head
+	if err := decode(data, &h); err != nil {
 		return fmt.Errorf("%w: send one JSON object, in UTF-8", err)
 	}
 	var schema json.RawMessage
-	if payload, wrapped := m.find("payload"); wrapped && !m.has("cache") {
-		schema, _ = m.find("schema")
-		m, data = nil, payload
-		if err := decode(payload, &m); err != nil {
+	if h.Payload != nil && !h.Cache {
+		data, schema, h = h.Payload, h.Schema, head{}
+		if err := decode(data, &h); err != nil {
 			return fmt.Errorf("payload: %w", err)
 		}
 	}
 	switch {
-	case m == nil: // a tombstone too
-		return nil
-	case m.has("cache"):
+	case bool(h.Cache):
 		return readPlain(b, data)
-	case m.has("op"), m.has("source") && (m.has("ddl") || m.has("tablechanges")):
+	case bool(h.Op):
 		return readDebezium(b, data, schema)
-	case m.has("isddl"):
+	case bool(h.IsDDL):
 		return readCanal(b, data)
+	}
+	return readRare(b, data)
+}
+
+// head tells the usual messages apart, without keeping their rows.
+type head struct {
+	Cache   present         `json:"cache"`
+	Op      present         `json:"op"`
+	IsDDL   present         `json:"isDdl"`
+	Payload json.RawMessage `json:"payload"`
+	Schema  json.RawMessage `json:"schema"`
+}
+
+// present is whether a field is there, with any value.
+type present bool
+
+func (p *present) UnmarshalJSON([]byte) error {
+	*p = true
+	return nil
+}
+
+// readRare reads a message that its head does not identify.
+func readRare(b *change.Batch, data []byte) error {
+	var m object
+	switch err := decode(data, &m); {
+	case err != nil, m == nil: // null is a tombstone too
+		return err
+	case m.has("source") && (m.has("ddl") || m.has("tablechanges")):
+		return readDebezium(b, data, nil)
 	case isMaxwell(m):
 		return errors.New("this is Maxwell's format, whose columns have no types: send Canal's flat message or Debezium's envelope, or use binlog.Follow")
 	case m.has("table") && m.has("type"):
