@@ -40,10 +40,6 @@ func PlayFeed(f *feed.Feed) (stop func()) {
 	Expect(err).NotTo(HaveOccurred())
 	DeferCleanup(server.Stop)
 	ctx, cancel := context.WithCancel(context.Background())
-	for i, message := range []string{"?", "?", fmt.Sprintf(`{"cache":"player","keys":["%[1]s1","%[1]s2","%[1]s3"]}`, Secret)} {
-		id := fmt.Sprintf("%d-%d", time.Now().Add(-FeedLag).UnixMilli(), i)
-		Expect(server.Client.Do(ctx, "XADD", "changes", id, "value", message).Err()).To(Succeed())
-	}
 	done := make(chan struct{})
 	go func() {
 		defer GinkgoRecover()
@@ -55,6 +51,12 @@ func PlayFeed(f *feed.Feed) (stop func()) {
 		Eventually(done, Patience).Should(BeClosed())
 	}
 	DeferCleanup(stop)
+	Eventually(f.Stats, Patience).Should(ConsistOf(HaveField("Clears", BeEquivalentTo(2))))
+	const astray = `{"cache":"unknown","key":1}` // unreadable, and no reason to clear
+	for i, message := range []string{fmt.Sprintf(`{"cache":"player","keys":["%[1]s1","%[1]s2","%[1]s3"]}`, Secret), astray, astray} {
+		id := fmt.Sprintf("%d-%d", time.Now().Add(-FeedLag).UnixMilli(), i)
+		Expect(server.Client.Do(ctx, "XADD", "changes", id, "value", message).Err()).To(Succeed())
+	}
 	Eventually(f.Stats, Patience).Should(ConsistOf(And(HaveField("Following", true), HaveField("Unreadable", BeEquivalentTo(2)))))
 	return stop
 }
