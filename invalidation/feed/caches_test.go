@@ -21,7 +21,9 @@ func constant(name string) tier.Config[int, int] {
 }
 
 var _ = It("A rule on a derived cache is refused, with the remedy", func() {
-	pages := Must(tier.Derive(Open(tier.Options{LocalOnly: true}), constant("pages")))
+	client := Must(tier.Open(tier.Options{LocalOnly: true}))
+	DeferCleanup(client.Close, context.Background())
+	pages := Must(tier.Derive(client, constant("pages")))
 	for _, rule := range []feed.Rule{feed.Table(pages, "guilds", "id"), feed.Whole(pages, "guilds"), feed.Plain(pages)} {
 		Expect(feed.New(rule)).Error().To(MatchError(MatchRegexp(`"pages" is derived.*the caches that it reads`)))
 	}
