@@ -72,6 +72,9 @@ func (c *checker) rewritten(earlier, next load) bool {
 			return false
 		}
 		inEffect := w.ended.at + c.plan.replicaLag + time.Second
+		if c.sharedMark(w) {
+			inEffect += markTerm
+		}
 		if w.call == "Bypass" {
 			inEffect += bypassLength
 		}
@@ -94,11 +97,11 @@ func (c *checker) costs(f *fault, earlier, next load) bool {
 	if f.began.before(next.began) && earlier.began.at < c.settledAfter(f.ended.at) && c.mayHaveDeserted(f) {
 		return true // its caches are refreshed once
 	}
+	if c.looksLikeLoss(f) {
+		return f.touches(earlier.began.at-settleTime, next.began.at)
+	}
 	switch f.harm {
 	case losesKey:
-		if c.plan.infoRefused && isLog(f.key) { // only INFO tells a lost log from a server that went back in time
-			return f.touches(earlier.began.at-settleTime, next.began.at)
-		}
 		return between && f.key == entryKey(next.row)
 	case endsInstance:
 		return near(earlier, 0)
@@ -132,7 +135,7 @@ func (c *checker) inGrace(f *fault, earlier, next load) bool {
 // doubted reports whether a read's instance may have missed a message between that read and an outage.
 func (c *checker) doubted(r read, outage *fault) bool {
 	return slices.ContainsFunc(c.faults, func(f *fault) bool {
-		return f != outage && (f.victim == nil || f.victim == r.by) && slices.Contains([]harm{losesMessages, interrupts, losesWrites}, f.harm) &&
+		return f != outage && (f.victim == nil || f.victim == r.by) && (isLog(f.key) || slices.Contains([]harm{losesMessages, interrupts, losesWrites}, f.harm)) &&
 			f.touches(r.began.at-settleTime, outage.began.at)
 	})
 }
