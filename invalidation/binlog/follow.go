@@ -127,7 +127,7 @@ func (d *database) newSyncer(ctx context.Context, flavor string) *replication.Bi
 		// The server drops a replica when another comes with its id, so keep clear of the usual ones.
 		ServerID: 1<<31 | rand.Uint32(),
 		Flavor:   flavor, Host: d.opts.Addr, User: d.opts.User, Password: d.opts.Password, TLSConfig: d.opts.TLS,
-		Dialer: dialer(ctx), HeartbeatPeriod: time.Second, ReadTimeout: patience,
+		Dialer: dialer(ctx), HeartbeatPeriod: time.Second,
 		DisableRetrySync: true, // it would resume in the middle of a transaction
 		VerifyChecksum:   true, EventCacheCount: 256, TimestampStringLocation: time.UTC,
 		Logger:              slog.New(slog.DiscardHandler),

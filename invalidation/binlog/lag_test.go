@@ -3,6 +3,7 @@ package binlog_test
 import (
 	"io"
 	"net"
+	"os"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -64,4 +65,19 @@ var _ = Describe("The lag", func() {
 		f.catchUp()
 		Expect(f.rules.Stats()).To(ConsistOf(HaveField("Lag", BeZero())))
 	})
+
+	if os.Getenv("BINLOG_SLOW") != "" {
+		It("ends, without a clear, although the sender stays silent for ever", func() {
+			opts := options(topo.Client)
+			var sender *atomic.Pointer[gate]
+			opts.Addr, sender = relay()
+			f := lead(opts)
+			sender.Load().Lock()
+			DeferCleanup(sender.Load().Unlock)
+			run("DELETE FROM players WHERE id = 1")
+			f.catchUp()
+			Expect(f.players.Keys()).To(ConsistOf(1))
+			Expect(f.players.Clears()).To(BeZero())
+		})
+	}
 })

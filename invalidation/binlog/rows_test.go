@@ -1,6 +1,7 @@
 package binlog_test
 
 import (
+	"slices"
 	"strings"
 
 	. "github.com/onsi/ginkgo/v2"
@@ -33,7 +34,7 @@ var _ = Describe("The log", func() {
 			run(strings.Split(statements, "; ")...)
 			f.catchUp()
 			Expect(f.players.Clears()).To(BeZero())
-			Expect(f.players.Keys()).To(ConsistOf(ids))
+			Expect(slices.Compact(f.players.Keys())).To(ConsistOf(ids)) // a commit around a new file is invalidated twice
 		},
 		Entry("an insert", "INSERT INTO players (id) VALUES (8), (9)", 8, 9),
 		Entry("an update", "UPDATE players SET gold = 0 WHERE id > 1", 2, 3),

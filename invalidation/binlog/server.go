@@ -56,11 +56,23 @@ func explain(err error) error {
 func dialer(ctx context.Context) client.Dialer {
 	return func(_ context.Context, network, addr string) (net.Conn, error) {
 		conn, err := (&net.Dialer{Timeout: patience}).DialContext(ctx, network, addr)
-		if err == nil {
-			context.AfterFunc(ctx, func() { _ = conn.Close() })
+		if err != nil {
+			return nil, err
 		}
-		return conn, err
+		context.AfterFunc(ctx, func() { _ = conn.Close() })
+		return patientConn{conn}, nil
 	}
+}
+
+// patientConn fails a read after a silence. The library's ReadTimeout would set a deadline three times for each
+// event, also when that is already in its buffer.
+type patientConn struct{ net.Conn }
+
+func (c patientConn) Read(into []byte) (int, error) {
+	if err := c.SetReadDeadline(time.Now().Add(patience)); err != nil {
+		return 0, err
+	}
+	return c.Conn.Read(into)
 }
 
 // server is a connection for queries.
@@ -71,7 +83,7 @@ func (d *database) withServer(ctx context.Context, use func(server) error) error
 	defer cancel()
 	conn, err := client.ConnectWithDialer(ctx, "tcp", d.opts.Addr, d.opts.User, d.opts.Password, "", dialer(ctx), func(c *client.Conn) error {
 		c.SetTLSConfig(d.opts.TLS)
-		c.ReadTimeout, c.WriteTimeout = patience, patience
+		c.WriteTimeout = patience
 		return nil
 	})
 	if err != nil {

@@ -35,6 +35,7 @@ var (
 )
 
 // MYSQLD=/path runs the specs on MySQL, BINLOG_TLS=1 with every follower on TLS, and BINLOG_ARGS with further server options.
+// BINLOG_SLOW=1 adds those that wait out a timeout.
 var (
 	mysqld    = os.Getenv("MYSQLD")
 	onMariaDB = mysqld == ""
