@@ -34,8 +34,8 @@ var _ = Describe("A deploy", func() {
 			Expect(next.players.Clears()+next.marks.Clears()).To(BeZero(), "release %d", release)
 			Expect(added.Clears()).To(Equal(1), "release %d", release)
 
-			run(fmt.Sprintf("DELETE FROM players WHERE id = %d", 100+release))
 			added.Reset()
+			run(fmt.Sprintf("DELETE FROM players WHERE id = %d", 100+release))
 			next.catchUp()
 			Expect(added.Keys()).To(ConsistOf(100 + release))
 			old = next
