@@ -58,11 +58,11 @@ func join(opts tier.Options) *instance {
 
 func shared() tier.Options { return tier.Options{Redis: topo.Client} }
 
-// sees expects a player's gold after a Sync.
-func (i *instance) sees(id, gold int) {
+// sees expects the first player's gold after a Sync.
+func (i *instance) sees(gold int) {
 	GinkgoHelper()
 	syncs(i.rules)
-	Expect(i.gold.Get(bg, id)).To(Equal(gold))
+	Expect(i.gold.Get(bg, 1)).To(Equal(gold))
 }
 
 func (i *instance) isActive() bool { return i.rules.Stats()[0].Following }

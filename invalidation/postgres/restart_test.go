@@ -12,7 +12,7 @@ var _ = Describe("When the server starts again", func() {
 		i := join(shared())
 		run("RESET ROLE", "SET synchronous_commit = off")
 		setGold(999) // whether the crash takes it back or not, the follower cannot know
-		i.sees(1, 999)
+		i.sees(999)
 		clears := i.rules.Stats()[0].Clears
 		restart()
 		syncs(i.rules)
@@ -26,15 +26,15 @@ var _ = Describe("When the server starts again", func() {
 		restart()
 		before := join(shared())
 		setGold(999)
-		before.sees(1, 999)
+		before.sees(999)
 		before.stop()
 
 		Expect(restore()).To(Succeed())
 		restart()
 		run("UPDATE players SET gold = 5 WHERE id = 2", "CREATE TABLE matches AS SELECT generate_series(1, 10000)")
 		after := join(shared())
-		after.sees(1, 100)
+		after.sees(100)
 		setGold(7)
-		after.sees(1, 7)
+		after.sees(7)
 	})
 })

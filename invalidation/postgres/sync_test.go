@@ -33,12 +33,12 @@ var _ = Describe("After Sync", func() {
 		Expect(standby.isActive()).To(BeFalse())
 		for gold := range 30 {
 			setGold(gold)
-			standby.sees(1, gold)
-			active.sees(1, gold)
+			standby.sees(gold)
+			active.sees(gold)
 		}
 		active.stop()
 		setGold(77)
-		standby.sees(1, 77)
+		standby.sees(77)
 		Expect(standby.rules.Stats()).To(ConsistOf(HaveField("Clears", BeZero())))
 	},
 		Entry("on one Redis", testenv.Standalone, "on"),
@@ -51,11 +51,11 @@ var _ = Describe("After Sync", func() {
 		join(shared())
 		late := open(tier.Options{Redis: link.Client()})
 		follow(late.rules, options())
-		late.sees(1, 100)
-		late.sees(1, 100)
+		late.sees(100)
+		late.sees(100)
 		link.DropMessages(func(channel, _ string) bool { return channel == "tier:#bus:0" })
 		run(sql)
-		late.sees(1, gold)
+		late.sees(gold)
 	},
 		Entry("a changed row", "UPDATE players SET gold = 5", 5),
 		Entry("a truncated table", "TRUNCATE players; INSERT INTO players (id, gold) VALUES (1, 6)", 6),
@@ -66,8 +66,8 @@ var _ = Describe("After Sync", func() {
 		lobby, match := join(tier.Options{Redis: topo.Client, Prefix: "lobby"}), join(tier.Options{Redis: topo.Client, Prefix: "match"})
 		for gold := range 2 {
 			setGold(gold)
-			lobby.sees(1, gold)
-			match.sees(1, gold)
+			lobby.sees(gold)
+			match.sees(gold)
 		}
 		Expect(topo.Client.Keys(bg, "tier:*").Result()).To(BeEmpty())
 	})
@@ -78,7 +78,7 @@ var _ = Describe("Sync", func() {
 		i := open(shared())
 		ctx, cancel := context.WithTimeout(bg, 10*time.Millisecond)
 		defer cancel()
-		Expect(i.rules.Sync(ctx)).To(And(MatchError(tier.ErrDeferred), MatchError(context.DeadlineExceeded), MatchError(ContainSubstring("Follow has not been called"))))
+		Expect(i.rules.Sync(ctx)).To(And(MatchError(tier.ErrDeferred), MatchError(context.DeadlineExceeded), MatchError(ContainSubstring("no call of Follow has begun"))))
 		done := syncing(i)
 		follow(i.rules, options())
 		Eventually(done).Should(Receive(Succeed()))
@@ -106,7 +106,7 @@ var _ = Describe("Sync", func() {
 
 	It("waits for a sender that is behind, which shows as lag", func() {
 		i := join(shared())
-		i.sees(1, 100)
+		i.sees(100)
 		resume := pause(column[int]("SELECT active_pid FROM pg_replication_slots")[0])
 		setGold(5)
 		done := syncing(i)
@@ -123,8 +123,8 @@ var _ = Describe("Follow", func() {
 		all := []*instance{join(tier.Options{LocalOnly: true}), join(tier.Options{LocalOnly: true})}
 		for gold := range 2 {
 			setGold(gold)
-			all[0].sees(1, gold)
-			all[1].sees(1, gold)
+			all[0].sees(gold)
+			all[1].sees(gold)
 		}
 		all[0].stop()
 		all[1].stop()
@@ -137,14 +137,14 @@ var _ = Describe("Follow", func() {
 		go func() {
 			done <- postgres.Follow(bg, first.rules, postgres.Options{URL: urlOf("feed"), Lease: time.Hour})
 		}()
-		first.sees(1, 100)
+		first.sees(100)
 		Expect(first.client.Close(bg)).To(Succeed())
 		Expect(rdb.Close()).To(Succeed())
 		Eventually(done).Should(Receive(Succeed()))
 
 		setGold(5)
 		second := join(shared())
-		second.sees(1, 5)
+		second.sees(5)
 		Expect(second.rules.Stats()).To(ConsistOf(HaveField("Clears", BeZero())))
 	})
 
@@ -168,9 +168,9 @@ var _ = Describe("Follow", func() {
 
 	It("gives way when one of its caches is closed", func() {
 		first, second := join(shared()), join(shared())
-		second.sees(1, 100)
+		second.sees(100)
 		Expect(first.gold.Close(bg)).To(Succeed())
 		setGold(5)
-		second.sees(1, 5)
+		second.sees(5)
 	})
 })

@@ -16,10 +16,10 @@ import (
 const restartGrace = time.Second
 
 var (
-	errNoPosition = errors.New("Sync needs postgres.Follow or binlog.Follow: a stream or a queue cannot tell which commits it has yet to bring")
-	errNotStarted = errors.New("Follow has not been called")
+	errNoPosition = errors.New("a stream or a queue cannot tell which commits it has yet to bring: Sync needs postgres.Follow or binlog.Follow")
+	errNotStarted = errors.New("no call of Follow has begun")
 	// ErrStopped is a Syncer's answer once its end has been reported.
-	ErrStopped = errors.New("Follow has ended")
+	ErrStopped = errors.New("the call of Follow has ended")
 )
 
 // Syncer is a running Follow.
