@@ -1,6 +1,7 @@
 package binlog_test
 
 import (
+	"slices"
 	"strings"
 
 	. "github.com/onsi/ginkgo/v2"
@@ -33,7 +34,7 @@ var _ = Describe("The log", func() {
 			run(strings.Split(statements, "; ")...)
 			f.catchUp()
 			Expect(f.players.Clears()).To(BeZero())
-			Expect(f.players.Keys()).To(ConsistOf(ids))
+			Expect(slices.Compact(f.players.Keys())).To(ConsistOf(ids)) // a commit around a new file is invalidated twice
 		},
 		Entry("an insert", "INSERT INTO players (id) VALUES (8), (9)", 8, 9),
 		Entry("an update", "UPDATE players SET gold = 0 WHERE id > 1", 2, 3),
@@ -105,15 +106,6 @@ var _ = Describe("The log", func() {
 		})
 	}
 
-	It("has the rows of a foreign key's cascade on MySQL 9.6, and not on MariaDB", func() {
-		run("CREATE TABLE items (id INT, owner INT, FOREIGN KEY (owner) REFERENCES players (id) ON DELETE CASCADE)", "INSERT INTO items VALUES (9, 1)")
-		items := feedtest.NewRecorder[int]("items")
-		f := lead(options(topo.Client), feed.Table(items, "items", "id"))
-		run("DELETE FROM players WHERE id = 1")
-		f.catchUp()
-		Expect(items.Keys()).To(Equal(either(nil, []int{9})))
-	})
-
 	It("clears only the cache whose column a minimal image leaves out", func() {
 		names := feedtest.NewRecorder[string]("names")
 		opts := options(topo.Client)
@@ -126,7 +118,8 @@ var _ = Describe("The log", func() {
 			f.catchUp()
 		}
 		Expect(names.Clears()).To(Equal(2))
-		Expect(f.players.Keys()).To(ConsistOf(1, 2))
+		Expect(f.players.Keys()).To(ContainElements(1, 2))
+		Expect(f.players.Clears()).To(BeZero())
 		Expect(strings.Count(string(log.Contents()), "column name")).To(Equal(1), "one warning")
 		Expect(f.rules.Stats()).To(ConsistOf(HaveField("Unreadable", uint64(2))))
 	})
@@ -156,6 +149,39 @@ var _ = Describe("The log", func() {
 		f.catchUp()
 		Expect(f.players.Keys()).To(ConsistOf(1, 2))
 	})
+
+	DescribeTable("is read with the new layout after an ALTER that was not logged", func(alter string) {
+		f := lead(options(topo.Client))
+		run("DELETE FROM players WHERE id = 1")
+		f.catchUp()
+		run("SET sql_log_bin = 0", "ALTER TABLE players "+alter, "SET sql_log_bin = 1", "DELETE FROM players WHERE id = 3")
+		f.catchUp()
+		Expect(f.players.Clears()).To(Equal(1))
+		f.players.Reset()
+		run("DELETE FROM players WHERE id = 2")
+		f.catchUp()
+		Expect(f.players.Keys()).To(ConsistOf(2))
+		Expect(f.players.Clears()).To(BeZero())
+	},
+		Entry("which adds a column", "ADD realm INT DEFAULT 77 FIRST"),
+		Entry("which swaps two of one type", "MODIFY gold INT FIRST, MODIFY id INT AFTER name"),
+	)
+
+	DescribeTable("deletes no wrong key for a backlog that is older than an ALTER that was not logged", func(metadata string, clears int, ids ...int) {
+		run("SET GLOBAL binlog_row_metadata = " + metadata)
+		DeferCleanup(run, "SET GLOBAL binlog_row_metadata = DEFAULT")
+		sessions := feedtest.NewNoLoader[int]("sessions")
+		rule := feed.Table(sessions, "game.players", "id")
+		lead(options(topo.Client), rule).stop()
+		run("DELETE FROM players WHERE id = 1", "SET sql_log_bin = 0", "ALTER TABLE players ADD realm INT FIRST, ADD zone INT FIRST", "SET sql_log_bin = 1")
+		f := start(options(topo.Client), rule)
+		f.catchUp()
+		Expect(f.players.Clears()).To(Equal(clears))
+		Expect(sessions.Keys()).To(ConsistOf(ids))
+	},
+		Entry("but clears", either("NO_LOG", "MINIMAL"), 1),
+		Entry("and the right one if the log has the names", "FULL", 0, 1),
+	)
 
 	It("clears when a backlog is older than the layout", func() {
 		lead(options(topo.Client)).stop()

@@ -5,6 +5,7 @@ import (
 	"crypto/tls"
 	"os"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -33,7 +34,8 @@ var (
 	bg = context.Background()
 )
 
-// MYSQLD=/path runs the specs on MySQL, and BINLOG_TLS=1 with every follower on TLS.
+// MYSQLD=/path runs the specs on MySQL, BINLOG_TLS=1 with every follower on TLS, and BINLOG_ARGS with further server options.
+// BINLOG_SLOW=1 adds those that wait out a timeout.
 var (
 	mysqld    = os.Getenv("MYSQLD")
 	onMariaDB = mysqld == ""
@@ -49,7 +51,7 @@ func either[T any](mariaDB, mySQL T) T {
 }
 
 func usualArgs() []string {
-	return slices.Concat(testenv.RowBinlog(), secured, either(nil, []string{
+	return slices.Concat(testenv.RowBinlog(), secured, strings.Fields(os.Getenv("BINLOG_ARGS")), either(nil, []string{
 		"--gtid-mode=ON", "--enforce-gtid-consistency=ON", "--sync-binlog=0", "--plugin-load=semisync_source.so",
 	}))
 }
@@ -116,7 +118,7 @@ func options(rdb redis.UniversalClient) binlog.Options {
 	return opts
 }
 
-// follower is a running Follow with a cache of players, and one that shows how far it has come.
+// follower is a running Follow with a cache of players, and one that no spec should disturb.
 type follower struct {
 	players, marks *feedtest.Recorder[int]
 	rules          *feed.Feed
@@ -134,22 +136,14 @@ func start(opts binlog.Options, more ...feed.Rule) *follower {
 func lead(opts binlog.Options, more ...feed.Rule) *follower {
 	GinkgoHelper()
 	f := start(opts, more...)
-	Eventually(f.marks.Clears).Should(Equal(1))
 	f.catchUp()
 	Expect(f.players.Clears()).To(Equal(1))
 	f.players.Reset()
 	return f
 }
 
-var lastMark int
-
-// catchUp returns once f has applied all that was written before. The second mark is in a later
-// batch than the first, so the first's is complete.
+// catchUp returns once all that was written before has been applied.
 func (f *follower) catchUp() {
 	GinkgoHelper()
-	for range 2 {
-		lastMark++
-		Must(db.Execute("INSERT INTO game.marks VALUES (?)", lastMark))
-		Eventually(f.marks.Keys).WithPolling(2 * time.Millisecond).Should(ContainElement(lastMark))
-	}
+	syncOn(f.rules)
 }

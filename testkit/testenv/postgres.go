@@ -10,7 +10,7 @@ import (
 	"syscall"
 )
 
-// Postgres is one PostgreSQL server with wal_level=logical. Its user postgres needs no password, and
+// Postgres is one PostgreSQL server with wal_level=logical and a limit on its slots' log. Its user postgres needs no password, and
 // every other does. It has no client, so that only the specs that need one link a driver.
 type Postgres struct {
 	daemon
@@ -59,6 +59,10 @@ func (p *Postgres) install() (err error) {
 	if err := p.prepare(unprivileged(initdb, "-D", p.dataDir(), "-U", "postgres", "-A", "trust", "-E", "UTF8", "--locale=C", "--no-sync", "--wal-segsize=1")); err != nil {
 		return err
 	}
+	// In the file, so that ALTER SYSTEM can change it.
+	if err := os.WriteFile(filepath.Join(p.dataDir(), "postgresql.conf"), []byte("max_slot_wal_keep_size = 1GB\n"), 0o600); err != nil {
+		return err
+	}
 	return os.WriteFile(filepath.Join(p.dataDir(), "pg_hba.conf"), []byte("host all postgres 127.0.0.1/32 trust\nhost all all 127.0.0.1/32 md5\n"), 0o600)
 }
 
@@ -97,6 +101,21 @@ func (p *Postgres) restart(ready string, settings []string) error {
 		args = append(args, "-c", setting)
 	}
 	return p.launch(unprivileged(p.binary, args...), ready)
+}
+
+// Shutdown stops the server cleanly. Restart brings it back.
+func (p *Postgres) Shutdown() {
+	_ = p.process.os.Signal(syscall.SIGINT) // fails only if it has ended already
+	<-p.process.Exited()
+}
+
+// Snapshot copies the disk of a server that is not running. restore crashes the server, and puts the copy back.
+func (p *Postgres) Snapshot() (restore func() error, err error) {
+	saved := filepath.Join(p.dir, "snapshot")
+	return func() error {
+		p.Kill()
+		return cmp.Or(os.RemoveAll(p.dataDir()), os.Rename(saved, p.dataDir()))
+	}, p.prepare(exec.Command("cp", "-a", p.dataDir(), saved))
 }
 
 // Kill crashes the server. SIGKILL would leave its children running for a while.

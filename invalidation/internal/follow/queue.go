@@ -1,6 +1,7 @@
 package follow
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -31,40 +32,68 @@ type Queue[T, P any] struct {
 	Trouble error
 
 	term   *Term[P]
+	pacer  *change.Pacer
+	passed milestone[P] // no piece is before it, but a clear may be owed
 	pieces []*piece[T, P]
 	active bool // it has logged that it works
 
 	transaction T // being read
 	madeAt      time.Time
-	open        *change.Batch // takes its changes
-	held, fresh int           // keys in pieces: that only time removes, at the last flush; and added since but for open's
+	extent      *extent      // of it
+	draining    bool         // the last flush applied a part of a bulk, so the next may too
+	open        *piece[T, P] // takes its changes
+	held, fresh int          // keys in pieces: that only time removes, at the last flush; and added since but for open's
 }
 
 // piece is a transaction's invalidations, or a part of a long one's.
 type piece[T, P any] struct {
 	batch       *change.Batch
 	transaction T
-	repeatAt    time.Time // zero until it has been applied once
-	widened     bool      // it stands for many repeats, and is put off no further
-	end         *P        // reached when this piece and those before it are done
+	bulk        *extent      // of its transaction, if that had many keys by the piece's end
+	repeatAt    time.Time    // zero until it has been applied once
+	widened     bool         // it stands for many repeats, and is put off no further
+	end         milestone[P] // reached when this piece and those before it are done
+}
+
+// extent is how much of a transaction has been read. One of batchKeys or more is a bulk, which gives way: reading
+// is quicker than invalidating, so its parts wait until all is read, and then go one to a flush. The transactions
+// behind it so overtake it.
+type extent struct {
+	keys  int
+	ended bool
+}
+
+// milestone is a place between two pieces.
+type milestone[P any] struct {
+	position *P
+	requests requests // of Sync, to be answered
+}
+
+// moveTo makes m stand for a later one too.
+func (m *milestone[P]) moveTo(later milestone[P]) {
+	m.position, m.requests = cmp.Or(later.position, m.position), m.requests.with(later.requests)
 }
 
 // NewQueue returns an empty queue that moves term's position.
-func NewQueue[T, P any](term *Term[P]) *Queue[T, P] { return &Queue[T, P]{term: term} }
+func NewQueue[T, P any](term *Term[P]) *Queue[T, P] {
+	return &Queue[T, P]{term: term, pacer: term.monitor.NewPacer(), extent: &extent{}}
+}
 
 // Begin says which transaction the next changes belong to.
 func (q *Queue[T, P]) Begin(transaction T, madeAt time.Time) {
 	q.close()
 	q.transaction, q.madeAt = transaction, madeAt
+	q.extent.ended = true
+	q.extent = &extent{}
 }
 
 // Batch takes changes of the transaction being read. It is good until the next call on q.
 func (q *Queue[T, P]) Batch() *change.Batch {
 	if q.open == nil {
-		q.open = q.Add(q.transaction)
-		q.open.MadeAt(q.madeAt)
+		q.Add(q.transaction).MadeAt(q.madeAt)
+		q.open = q.pieces[len(q.pieces)-1]
 	}
-	return q.open
+	return q.open.batch
 }
 
 // Add returns a batch that waits for another transaction than the one being read.
@@ -82,7 +111,23 @@ func (q *Queue[T, P]) Row(table change.Table, images ...change.Image) {
 	}
 }
 
+// Update is Row for an updated one.
+func (q *Queue[T, P]) Update(table change.Table, changed change.Changed, images ...change.Image) {
+	if q.Batch().Update(table, changed, images...) != nil {
+		q.term.monitor.Unreadable()
+	}
+}
+
+// Behind notes since when the log has had changes that have yet to be read. The zero time is none.
+func (q *Queue[T, P]) Behind(since time.Time) { q.term.monitor.Behind(since) }
+
 func (q *Queue[T, P]) close() {
+	if q.open == nil {
+		return
+	}
+	if q.extent.keys += q.open.batch.Len(); q.extent.keys >= batchKeys {
+		q.open.bulk = q.extent
+	}
 	q.fresh, q.open = q.gathered(), nil
 }
 
@@ -90,24 +135,50 @@ func (q *Queue[T, P]) gathered() int {
 	if q.open == nil {
 		return q.fresh
 	}
-	return q.fresh + q.open.Len()
+	return q.fresh + q.open.batch.Len()
 }
 
 // Reached notes that all before position has been added.
 func (q *Queue[T, P]) Reached(position P) {
+	q.extent.ended = true
+	q.place(milestone[P]{position: &position})
+}
+
+// place puts a milestone after all that has been added.
+func (q *Queue[T, P]) place(m milestone[P]) {
 	if len(q.pieces) == 0 {
-		q.term.applied.Store(&position)
+		q.pass(m)
 	} else {
-		q.pieces[len(q.pieces)-1].end = &position
+		q.pieces[len(q.pieces)-1].end.moveTo(m)
 	}
+}
+
+// pass moves the position and answers Sync, or holds both back while a clear is owed.
+func (q *Queue[T, P]) pass(m milestone[P]) {
+	q.passed.moveTo(m)
+	if _, owes := q.pacer.Owes(); owes {
+		return
+	}
+	if q.passed.position != nil {
+		q.term.applied.Store(q.passed.position)
+	}
+	q.term.answer(q.passed.requests)
+	q.passed = milestone[P]{}
+}
+
+// waits reports whether a flush may have work to do although nothing more is read.
+func (q *Queue[T, P]) waits() bool {
+	_, owes := q.pacer.Owes()
+	return owes || len(q.pieces) > 0
 }
 
 // flush invalidates what is due, and moves the position as far as nothing waits.
 func (q *Queue[T, P]) flush(ctx context.Context, look func(context.Context) (func(T) Visibility, error)) error {
 	q.close()
+	q.draining = false
 	var visibility func(T) Visibility
 	for _, p := range q.pieces {
-		if p.repeatAt.IsZero() && p.batch.Len() > 0 {
+		if p.repeatAt.IsZero() && p.batch.Len() > 0 && !q.givesWay(p) {
 			var err error
 			if visibility, err = look(ctx); err != nil {
 				return err
@@ -117,18 +188,24 @@ func (q *Queue[T, P]) flush(ctx context.Context, look func(context.Context) (fun
 	}
 	due := q.term.monitor.NewBatch(nil)
 	reached := q.take(due, visibility)
-	if err := apply(ctx, due); err != nil {
+	if err := q.apply(ctx, due); err != nil {
 		return err
 	}
-	if reached != nil {
-		q.term.applied.Store(reached)
-	}
+	q.pass(reached)
 	q.report(ctx)
 	return nil
 }
 
+// givesWay reports whether p is a part of a bulk that is to wait for another flush.
+func (q *Queue[T, P]) givesWay(p *piece[T, P]) bool {
+	if p.bulk == nil || !p.repeatAt.IsZero() {
+		return false
+	}
+	return q.draining || !p.bulk.ended && q.held+q.fresh < maxHeld
+}
+
 // take moves what is due to the batch, and returns the position reached once that is applied.
-func (q *Queue[T, P]) take(due *change.Batch, visibility func(T) Visibility) (reached *P) {
+func (q *Queue[T, P]) take(due *change.Batch, visibility func(T) Visibility) (reached milestone[P]) {
 	now := time.Now()
 	repeatAt := now.Add(q.RepeatAfter)
 	var kept []*piece[T, P]
@@ -138,10 +215,11 @@ func (q *Queue[T, P]) take(due *change.Batch, visibility func(T) Visibility) (re
 			last = kept[len(kept)-1]
 		}
 		verdict := Visible
-		if now.Before(p.repeatAt) {
+		if now.Before(p.repeatAt) || q.givesWay(p) {
 			verdict = Hidden
 		} else if p.repeatAt.IsZero() && p.batch.Len() > 0 {
 			verdict = visibility(p.transaction)
+			q.draining = q.draining || p.bulk != nil && verdict != Hidden
 		}
 		if verdict != Hidden {
 			due.Absorb(p.batch)
@@ -156,10 +234,10 @@ func (q *Queue[T, P]) take(due *change.Batch, visibility func(T) Visibility) (re
 			p.repeatAt, kept = repeatAt, append(kept, p)
 			continue
 		}
-		if p.end != nil && last != nil {
-			last.end = p.end
-		} else if p.end != nil {
-			reached = p.end
+		if last != nil {
+			last.end.moveTo(p.end)
+		} else {
+			reached.moveTo(p.end)
 		}
 	}
 	q.pieces, q.held, q.fresh = kept, 0, 0
@@ -219,11 +297,11 @@ func (q *Queue[T, P]) report(ctx context.Context) {
 }
 
 // apply tries a few times, so that one slow round trip does not restart a long transaction.
-func apply(ctx context.Context, batch *change.Batch) error {
+func (q *Queue[T, P]) apply(ctx context.Context, batch *change.Batch) error {
 	const attempts = 4
 	for attempt := 1; ; attempt++ {
-		err := batch.Apply(ctx)
-		if err == nil || attempt == attempts || !retry.Sleep(ctx, retry.Pause) {
+		err := q.pacer.Apply(ctx, batch)
+		if err == nil || change.IsClosed(err) || attempt == attempts || !retry.Sleep(ctx, retry.Pause) {
 			return err
 		}
 	}

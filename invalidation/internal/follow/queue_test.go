@@ -4,8 +4,10 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"slices"
 	"strconv"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -26,6 +28,12 @@ func TestFollow(t *testing.T) {
 	RunSuite(t, "follow")
 }
 
+// These stand for a number of rows.
+const (
+	unreadable = -1
+	part       = -2 // batchKeys of them, after which the transaction goes on
+)
+
 // script is a log in which transaction n changes the rows from n on, and ends at position n.
 type script struct {
 	source, built *feedtest.Recorder[int]
@@ -33,6 +41,8 @@ type script struct {
 	queue         *Queue[int, int]
 	commits       chan [2]int // n, and the number of rows
 	visibility    sync.Map
+	read, parts   int          // the last position; the events since
+	end, marks    atomic.Int64 // where the log ends; the calls of Mark
 }
 
 func (s *script) Next(ctx context.Context) ([2]int, error) {
@@ -45,11 +55,24 @@ func (s *script) Next(ctx context.Context) ([2]int, error) {
 }
 
 func (s *script) Read(_ context.Context, commit [2]int) error {
-	s.queue.Begin(commit[0], time.Now())
-	for i := range commit[1] {
-		s.queue.Row(change.Table{Name: "players"}, func(string) (column.Value, error) { return column.Value{Text: strconv.Itoa(commit[0] + i)}, nil })
+	n, rows := commit[0], commit[1]
+	if s.parts == 0 {
+		s.queue.Begin(n, time.Now())
 	}
-	s.queue.Reached(commit[0])
+	first := n + s.parts*batchKeys
+	switch rows {
+	case unreadable:
+		s.queue.Batch().DoubtTables(change.Unread)
+	case part:
+		rows = batchKeys
+	}
+	for i := range rows {
+		s.queue.Row(change.Table{Name: "players"}, func(string) (column.Value, error) { return column.Value{Text: strconv.Itoa(first + i)}, nil })
+	}
+	if s.parts++; commit[1] != part {
+		s.queue.Reached(n)
+		s.read, s.parts = n, 0
+	}
 	return nil
 }
 
@@ -58,6 +81,12 @@ func (s *script) Look(context.Context) (func(int) Visibility, error) {
 		v, _ := s.visibility.Load(n)
 		return v.(Visibility)
 	}, nil
+}
+
+func (s *script) Mark(context.Context) (func() bool, error) {
+	end := s.end.Load()
+	s.marks.Add(1)
+	return func() bool { return int64(s.read) >= end }, nil
 }
 
 func (s *script) commit(n, rows int, v Visibility) {
@@ -83,8 +112,7 @@ func pumpingInto(newSource func(string) *feedtest.Recorder[int], spec func(*scri
 				change.TableRule[int](s.source, "players", []string{"id"}), change.TableRule[int](s.built, "players", []string{"id"}),
 			}))
 			logger := slog.New(slog.DiscardHandler)
-			s.term = &Term[int]{follower: &follower[int]{Config: Config{Rules: rules, Logger: logger}, monitor: rules.Monitor("script", "")}}
-			s.term.following.Logger = logger
+			s.term = &Term[int]{follower: newFollower[int](Config{Rules: rules, Kind: "script", Logger: logger, Alone: true}, nil)}
 			s.term.applied.Store(new(int))
 			s.queue = NewQueue[int](s.term)
 			s.queue.RepeatAfter = 10 * time.Second
@@ -95,6 +123,31 @@ func pumpingInto(newSource func(string) *feedtest.Recorder[int], spec func(*scri
 }
 
 var _ = Describe("The queue", func() {
+	It("lets a transaction overtake a bulk before it, and moves the position only after both", pumping(func(s *script) {
+		for range 4 {
+			s.commit(1, part, Visible)
+		}
+		Expect(s.after(time.Second)).To(BeZero())
+		Expect(s.source.Keys()).To(BeEmpty())
+		s.commit(1, 0, Hidden) // until both have been read
+		s.commit(99_999, 1, Hidden)
+		s.after(time.Second)
+		s.visibility.Store(1, Visible)
+		s.visibility.Store(99_999, Visible)
+		Expect(s.after(time.Second)).To(Equal(99_999))
+		Expect(s.source.Keys()).To(HaveLen(4*batchKeys + 1))
+		Expect(slices.Index(s.source.Keys(), 99_999)).To(BeNumerically("<=", batchKeys))
+	}))
+
+	It("goes on reading a bulk that is larger than it may hold", pumping(func(s *script) {
+		for range maxHeld / batchKeys {
+			s.commit(1, part, Visible)
+		}
+		s.commit(1, 0, Visible)
+		Expect(s.after(time.Second)).To(Equal(1))
+		Expect(s.built.Keys()).To(HaveLen(maxHeld))
+	}))
+
 	It("holds a hidden transaction and the position, but not the transactions around it", pumping(func(s *script) {
 		s.commit(1, 1, Visible)
 		s.commit(2, 1, Hidden)
@@ -199,7 +252,9 @@ var _ = Describe("The queue", func() {
 	}))
 })
 
-var _ = It("A binlog follower keeps the Redis key of earlier releases", func() {
+var _ = It("A binlog follower knows the Redis key of the release that recorded no rules", func() {
 	rules := Must(change.NewRules([]change.Rule{change.TableRule[int](feedtest.NewRecorder[int]("players"), "game.players", []string{"id"})}))
-	Expect((&Config{Rules: rules, Kind: "binlog", Origin: "db:3306", Prefix: "tier"}).Key()).To(Equal("tier:#binlog:a68347ced8b5671b"))
+	cfg := &Config{Rules: rules, Kind: "binlog", Origin: "db:3306"}
+	Expect(cfg.Complete()).To(Succeed())
+	Expect(cfg.UnrecordedKey()).To(Equal("tier:#binlog:a68347ced8b5671b"))
 })
