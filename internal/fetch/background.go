@@ -112,10 +112,12 @@ func (f *Fetcher) warm(ctx context.Context, batch []copies.Key) error {
 	var stop context.CancelFunc
 	req.waiting, stop = context.WithCancel(req.waiting)
 	defer stop()
-	for _, m := range f.launch(req, batch) {
-		if err := m.Wait(ctx).Err; err != nil && !errors.Is(err, errLeftAlone) {
-			return err
+	var failure error
+	for _, m := range f.launch(req, batch) { // all of them, or the next Warm would skip those that have yet to fail
+		if err := m.Wait(ctx).Err; failure == nil && err != nil && !errors.Is(err, errLeftAlone) {
+			failure = err
+			stop()
 		}
 	}
-	return nil
+	return failure
 }

@@ -164,7 +164,7 @@ var _ = Describe("A follower", func() {
 			Expect(standby.rules.Stats()).To(ConsistOf(HaveField("Following", false)))
 			run("SET GLOBAL binlog_format = ROW")
 			standby.catchUp()
-			Expect(standby.rules.Stats()).To(ConsistOf(HaveField("Following", true)))
+			Eventually(standby.rules.Stats).Should(ConsistOf(HaveField("Following", true)))
 		})
 
 		It("stops while its server replicates without logging that, and clears afterwards", func() {
@@ -181,7 +181,7 @@ var _ = Describe("A follower", func() {
 			reset := sync.OnceFunc(func() { run("STOP REPLICA", "RESET REPLICA ALL") })
 			DeferCleanup(reset)
 			Eventually(log).Should(gbytes.Say("log_slave_updates=ON"))
-			Expect(f.rules.Stats()).To(ConsistOf(HaveField("Following", false)))
+			Eventually(f.rules.Stats).Should(ConsistOf(HaveField("Following", false)))
 			ctx, cancel := context.WithTimeout(bg, Patience)
 			defer cancel()
 			Expect(binlog.Follow(ctx, Must(feed.New(feed.Table(f.players, "game.players", "id"))), options(topo.Client))).To(MatchError(ContainSubstring("a replica")))

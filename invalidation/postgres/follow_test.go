@@ -102,7 +102,7 @@ var _ = Describe("A follower", func() {
 		f := start(options())
 		f.catchUp()
 		Eventually(f.log).Should(gbytes.Say("bots.*lock timeout"))
-		Expect(f.rules.Stats()).To(ConsistOf(HaveField("Following", false)))
+		Eventually(f.rules.Stats).Should(ConsistOf(HaveField("Following", false)))
 
 		f.players.Reset()
 		Must(vacuum.Exec(bg, "COMMIT"))

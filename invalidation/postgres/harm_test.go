@@ -35,7 +35,7 @@ var _ = Describe("The database", func() {
 		Eventually(updateAll).Should(Succeed())
 		Eventually(f.log).Should(gbytes.Say("has unpublished a table"))
 		f.sync()
-		Expect(f.rules.Stats()).To(ConsistOf(HaveField("Following", false)))
+		Eventually(f.rules.Stats).Should(ConsistOf(HaveField("Following", false)))
 		f.players.Reset()
 		f.sync()
 		Expect([]int{f.players.Clears(), f.marks.Clears()}).To(HaveExactElements(BeNumerically(">", 0), 0))

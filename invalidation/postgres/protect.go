@@ -14,7 +14,7 @@ func (s server) protect(ctx context.Context, c catalog) (catalog, error) {
 	own := s.givenPublication == ""
 	var err error
 	switch {
-	case entries != nil:
+	case entries != nil && (own || c.publication.Updates): // one that only has inserts harms nothing, and may have other readers
 		err = s.unpublish(ctx, c, victim, entries)
 	case victim != "" && c.publication.Updates:
 		c.problem = follow.Refuse("updates of %s fail, since publication %s takes it in with its whole schema or database: give it a replica identity",

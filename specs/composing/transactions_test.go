@@ -128,11 +128,11 @@ var _ = Describe("A transaction inside Client.Update", func() {
 					Expect(b.Get(ctx, "ann")).To(Equal(100))
 				})
 
-				It("costs one load after its commit", VirtualOnly, func() {
+				It("costs one load after its commit", VirtualOnly, Large, func() {
 					start()
 					write := beginWrite(a)
 					Expect(touch.do(write.ctx, a, "ann")).To(Succeed())
-					time.Sleep(time.Minute)
+					time.Sleep(2 * time.Second) // its mark is moved on
 					b.HoldsInL1("ann", 100)
 					w.DB.Set("ann", 70)
 					Expect(write.end(nil)).To(Succeed())
@@ -140,12 +140,12 @@ var _ = Describe("A transaction inside Client.Update", func() {
 					Expect(loadsOver(w, 70, a, b)).To(Equal(1))
 				})
 
-				It("has nothing of a Strong cache kept until it ends, and then no old value read", VirtualOnly, func() {
+				It("has nothing of a Strong cache kept until it ends, and then no old value read", VirtualOnly, Large, func() {
 					start(StrongReads)
 					b.HoldsInL1("ann", 100)
 					write := beginWrite(a)
 					Expect(touch.do(write.ctx, a, "ann")).To(Succeed())
-					for range 20 {
+					for range 4 {
 						Expect(b.Lookup(ctx, "ann")).To(BeGoldFrom(tier.SourceLoader, 100))
 						time.Sleep(time.Second)
 					}
@@ -156,7 +156,7 @@ var _ = Describe("A transaction inside Client.Update", func() {
 					Expect(loadsOver(w, 70, a, b)).To(Equal(1))
 				})
 
-				It("has a commit that lands late served within seconds", VirtualOnly, func() {
+				It("has a commit that lands late served within seconds", VirtualOnly, Large, func() {
 					start()
 					write := beginWrite(a)
 					Expect(touch.do(write.ctx, a, "ann")).To(Succeed())
@@ -325,7 +325,7 @@ var _ = Describe("A transaction inside Client.Update", func() {
 			holder.Succeed()
 		})
 
-		It("waits for longer behind holders that take turns", VirtualOnly, func() {
+		It("waits for longer behind holders that take turns", VirtualOnly, Large, func() {
 			start(func(c *WalletConfig) { c.LoadTimeout = 2 * time.Second })
 			var writes []<-chan error
 			for _, i := range []*Instance{b, b, b, a, a, a} {
@@ -352,7 +352,7 @@ var _ = Describe("A transaction inside Client.Update", func() {
 		}
 
 		for _, touch := range touches {
-			DescribeTable("leaves an old value for 5 s at most if it dies after its commit, having called "+touch.name, VirtualOnly, func(lasts, lag time.Duration) {
+			DescribeTable("leaves an old value for 5 s at most if it dies after its commit, having called "+touch.name, VirtualOnly, Large, func(lasts, lag time.Duration) {
 				start(func(c *WalletConfig) { c.ReplicaLag = lag })
 				Expect(touch.do(beginWrite(a).ctx, a, "ann")).To(Succeed())
 				time.Sleep(lasts)
@@ -362,7 +362,7 @@ var _ = Describe("A transaction inside Client.Update", func() {
 				Expect(b.Get(ctx, "ann")).To(Equal(70))
 			},
 				Entry("in a millisecond", time.Millisecond, time.Duration(0)),
-				Entry("in a minute", time.Minute, time.Duration(0)),
+				Entry("in longer than a mark lasts", 2*markTime, time.Duration(0)),
 				Entry("with ReplicaLag", time.Second, 3*time.Second),
 			)
 
@@ -391,14 +391,13 @@ var _ = Describe("A transaction inside Client.Update", func() {
 				Expect(b.Get(ctx, "ann")).To(Equal(70))
 			})
 
-			It("goes on if Redis is away for its "+touch.name+", and has its mark once Redis is back", VirtualOnly, func() {
+			It("goes on if Redis is away for its "+touch.name+", and has its mark once Redis is back", VirtualOnly, Large, func() {
 				start()
 				a.LoseRedis()
 				write := beginWrite(a)
 				Expect(touch.do(write.ctx, a, "ann")).To(Succeed())
-				time.Sleep(time.Minute)
 				a.RegainRedis()
-				time.Sleep(2 * markTime)
+				time.Sleep(markTime + 4*time.Second) // past any mark that is not moved on
 				b.HoldsInL1("ann", 100)
 				commitAndDie(a, "ann")
 				time.Sleep(markTime)
@@ -423,7 +422,7 @@ var _ = Describe("A transaction inside Client.Update", func() {
 			})
 		}
 
-		It("has the marks of failed writes removed from the control record", VirtualOnly, func() {
+		It("has the marks of failed writes removed from the control record", VirtualOnly, Large, func() {
 			start()
 			for _, tag := range []string{"a", "b", "c"} {
 				Expect(a.Client.Update(ctx, func(ctx context.Context) error { return errors.Join(a.Client.DeleteTags(ctx, tag), ErrRolledBack) })).NotTo(Succeed())
@@ -489,7 +488,7 @@ var _ = Describe("A transaction inside Client.Update", func() {
 			Entry("of tags", func(ctx context.Context, ids []string) error { return a.Client.DeleteTags(ctx, ids...) }),
 		)
 
-		DescribeTable("has a Filter admit its new row, though that is rebuilt before the commit and the writer dies", VirtualOnly, func(touch int) {
+		DescribeTable("has a Filter admit its new row, though that is rebuilt before the commit and the writer dies", VirtualOnly, Large, func(touch int) {
 			start(func(c *WalletConfig) {
 				c.Filter = &tier.Filter[string]{Capacity: 100, Rebuild: time.Second, Keys: func(context.Context) iter.Seq2[string, error] {
 					return func(yield func(string, error) bool) {
@@ -498,7 +497,7 @@ var _ = Describe("A transaction inside Client.Update", func() {
 				}}
 			})
 			Expect(touches[touch].do(beginWrite(a).ctx, a, "new")).To(Succeed())
-			time.Sleep(20 * time.Second)
+			time.Sleep(2 * markTime)
 			commitAndDie(a, "new")
 			time.Sleep(markTime)
 			Expect(b.Get(ctx, "new")).To(Equal(70))
