@@ -2,8 +2,6 @@
 SOAK ?= 5m
 SIM ?= 5m
 FUZZTIME ?= 10s
-# The Redis in memory stands for another process, and would be most of what the race detector costs.
-RACE = -race -gcflags=github.com/yuin/gopher-lua/...=-race=false -gcflags=github.com/alicebob/miniredis/v2/...=-race=false
 
 .PHONY: test test-library test-recipes quick sim lint soak fuzz bench
 
@@ -14,7 +12,7 @@ test:
 	go test -count=1 ./l1 -ginkgo.label-filter=popularity
 
 test-library:
-	go test $(RACE) -count=1 -p 6 -timeout 30m ./...
+	go test -race -count=1 -p 6 -timeout 30m ./...
 
 # LONG=1 adds the slow specs.
 test-recipes:

@@ -54,8 +54,8 @@ func marking(keys []Key) (ch change) {
 func (w *Running) noteMarks(keys []Key, marks []l2.KeyMark) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	for i := 0; w.updates > 0 && i < len(marks); i++ {
-		w.keys[keys[i]] = w.keys[keys[i]].Then(marks[i])
+	for i, mark := range marks {
+		w.keys[keys[i]] = w.keys[keys[i]].Then(mark)
 	}
 }
 
@@ -172,6 +172,18 @@ func runs[T any](all []T, way func(T) route) iter.Seq[[]T] {
 			}
 			all = all[n:]
 		}
+	}
+}
+
+// keepRenewing returns what stops that. A round that is under way may finish until ctx ends, since the marks that
+// it leaves must be known to be lifted.
+func (w *Running) keepRenewing() (stop func(ctx context.Context)) {
+	rounds, abandon := context.WithCancel(context.Background())
+	stopRounds := l2.Renewing(func(context.Context) { w.renewMarks(rounds) })
+	return func(ctx context.Context) {
+		defer abandon()
+		defer context.AfterFunc(ctx, abandon)()
+		stopRounds()
 	}
 }
 

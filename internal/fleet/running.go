@@ -36,7 +36,7 @@ type Running struct {
 	keys         map[Key]l2.KeyMark // zero while Redis has no mark on it
 	targets      map[nodeTarget]bool
 	kept         keptMarks
-	stopRenewing func() // nil before the first touch
+	stopRenewing func(context.Context) // nil before the first touch
 }
 
 // Begin returns a write with one Update.
@@ -131,7 +131,7 @@ func (w *Running) End(ctx context.Context, outermost bool) (err error) {
 	last, steps, stopRenewing := w.updates == 0, slices.Clone(w.steps), w.stopRenewing
 	w.mu.Unlock()
 	if last && stopRenewing != nil {
-		stopRenewing()
+		stopRenewing(ctx)
 	}
 	if last {
 		defer w.letGo()
@@ -153,6 +153,8 @@ func (w *Running) End(ctx context.Context, outermost bool) (err error) {
 }
 
 func (w *Running) letGo() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
 	for _, owner := range w.owners {
 		owner.Leave()
 	}

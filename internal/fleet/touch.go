@@ -119,7 +119,7 @@ func (w *Running) stepFor(c *Cache) *step {
 
 func (w *Running) addStep(s step) *step {
 	if w.steps = append(w.steps, s); w.stopRenewing == nil {
-		w.stopRenewing = l2.Renewing(w.renewMarks)
+		w.stopRenewing = w.keepRenewing()
 	}
 	return &w.steps[len(w.steps)-1]
 }
