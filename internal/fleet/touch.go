@@ -67,10 +67,8 @@ func (w *Running) Delete(ctx context.Context, c *Cache, texts []string) (err err
 	for batch := range slices.Chunk(unmarked, Batch) {
 		ch := marking(batch)
 		sent := c.node.send(ctx, c.destination, ch)
-		failure := c.node.touchFailure(ctx, ch, c.node.confirm(ctx, c.destination, ch, sent))
-		if err = cmp.Or(err, failure); failure == nil {
-			w.noteMarks(batch, sent.marks)
-		}
+		w.noteMarks(batch, sent.marks)
+		err = cmp.Or(err, c.node.touchFailure(ctx, ch, c.node.confirm(ctx, c.destination, ch, sent)))
 	}
 	return err
 }

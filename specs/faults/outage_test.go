@@ -182,7 +182,8 @@ var _ = Describe("A Redis outage", func() {
 				w.DB.Set("ann", gold)
 				Expect(a.Delete(ctx, "ann")).To(MatchError(tier.ErrDeferred))
 				Expect(a.Get(ctx, "ann")).To(Equal(gold))
-				Expect(b.Lookup(ctx, "ann")).To(BeGoldFrom(tier.SourceL1, 100))
+				// A server that is slow to exit may answer after the copy has come into doubt, and it is then loaded.
+				Expect(b.Lookup(ctx, "ann")).To(Or(BeGoldFrom(tier.SourceL1, 100), BeGoldFrom(tier.SourceLoader, gold)))
 
 				Expect(fault.end()).To(Succeed())
 				began := time.Now()
