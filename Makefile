@@ -11,8 +11,9 @@ test:
 	scripts/with-servers redis mariadb postgres promtool -- $(MAKE) --no-print-directory -j 2 test-library test-recipes
 	go test -count=1 ./l1 -ginkgo.label-filter=popularity
 
+# The Lua interpreter is the test server's, and runs under one mutex. Watching it would add a third to the time.
 test-library:
-	go test -race -count=1 -p 6 -timeout 30m ./...
+	go test -race -gcflags='github.com/yuin/gopher-lua/...=-race=false' -count=1 -p 6 -timeout 30m ./...
 
 # LONG=1 adds the slow specs.
 test-recipes:

@@ -78,7 +78,7 @@ var _ = Describe("A master's log", VirtualOnly, func() {
 				listeners := []*Instance{f.b, f.StartForOutage(), f.StartForOutage(), f.StartForOutage()}
 				goBack := f.markPresent(f.Key(ann))
 				f.pay(f.a, ann, 50)
-				Expect(f.a.Client.Close(ctx)).To(Succeed())
+				f.leave(f.a)
 				goBack()
 				Expect(replayed(listeners...)).To(BeEquivalentTo(1))
 				Expect(f.loadsToRead(f.ids, listeners...)).To(Equal(1))
@@ -130,7 +130,7 @@ var _ = Describe("A master's log", VirtualOnly, func() {
 				goBack := f.markPresent(f.Prefix + ":lagging:" + ann)
 				writer := f.Start(lagging)
 				Expect(writer.Delete(ctx, ann)).To(Succeed())
-				Expect(writer.Client.Close(ctx)).To(Succeed())
+				f.leave(writer)
 				time.Sleep(2 * time.Second) // the fleet lets the setting go, so only the entry tells of it
 				goBack()
 				Expect(before.Client.Close(ctx)).To(Succeed())
@@ -193,7 +193,7 @@ var _ = Describe("A master's log", VirtualOnly, func() {
 				It("spares one that was stored after the write that is replayed", func() {
 					goBack := f.markPresent(f.Prefix + ":session:ann")
 					Expect(sessions.Delete(ctx, "ann")).To(Succeed())
-					Expect(f.b.Client.Close(ctx)).To(Succeed())
+					f.leave(f.b)
 					f.a.LoseRedis()
 					goBack()
 					Expect(f.Start(asSessions).Set(ctx, "ann", 7)).To(Succeed())
@@ -205,7 +205,7 @@ var _ = Describe("A master's log", VirtualOnly, func() {
 				It("spares one that was stored after a Clear that is restored", func() {
 					goBack := f.markPresent(f.own("control"))
 					Expect(sessions.Clear(ctx)).To(Succeed())
-					Expect(f.b.Client.Close(ctx)).To(Succeed())
+					f.leave(f.b)
 					f.a.LoseRedis()
 					goBack()
 					other := f.Start(asSessions)

@@ -52,11 +52,22 @@ var _ = Describe("An instance that vanishes", VirtualOnly, func() {
 				f.a.LoseRedis()
 				f.b.LoseRedis()
 				time.Sleep(time.Minute)
-				f.a.RegainRedis()
-				time.Sleep(time.Second)
+				f.a.Link.Heal()
+				time.Sleep(500 * time.Millisecond) // go-redis may add a second, since it dials a dead server only so often
 				f.b.RegainRedis()
 				time.Sleep(lapse)
 				Expect(refreshes(f, f.b)).To(BeZero())
+			})
+
+			It("is what one is taken for that has left, if Redis forgets that and nobody has heard", func() {
+				f := startWarm(kind, mayBeStale)
+				goBack := f.markPresent(f.own("control"))
+				f.a.LoseRedis()
+				f.leave(f.b)
+				goBack()
+				f.a.RegainRedis()
+				time.Sleep(lapse)
+				Expect(refreshes(f, f.a)).To(Equal(len(f.ids)))
 			})
 
 			It("is not what one is taken for that is a moment late after a short outage", func() {

@@ -64,6 +64,13 @@ func (f *warmFleet) pay(by *Instance, id string, gold int) {
 	time.Sleep(10 * time.Millisecond)
 }
 
+// leave closes an instance, and lets the others hear. If nobody has, and Redis forgets it, that is a crash.
+func (f *warmFleet) leave(i *Instance) {
+	GinkgoHelper()
+	Expect(i.Client.Close(ctx)).To(Succeed())
+	time.Sleep(10 * time.Millisecond)
+}
+
 // markPresent returns how to take the server that has a key back to now.
 func (f *warmFleet) markPresent(key string) (goBack func()) {
 	master := f.Redis.Memory.MasterOf(key)

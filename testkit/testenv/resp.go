@@ -37,12 +37,15 @@ func (f *frame) read(r *bufio.Reader) error {
 	}
 	switch kind {
 	case '$', '=', '!':
-		body := make([]byte, n+2)
-		if _, err := io.ReadFull(r, body); err != nil {
+		start := len(f.raw)
+		if cap(f.raw)-start < n+2 { // append would grow a long frame by only a quarter
+			f.raw = slices.Grow(f.raw, max(n+2, start))
+		}
+		f.raw = f.raw[:start+n+2]
+		if _, err := io.ReadFull(r, f.raw[start:]); err != nil {
 			return err
 		}
-		f.raw = append(f.raw, body...)
-		f.leaves = append(f.leaves, string(body[:n]))
+		f.leaves = append(f.leaves, string(f.raw[start:start+n]))
 		return nil
 	case '%':
 		n *= 2

@@ -21,13 +21,21 @@ func SlotOf(key string) int {
 	}
 	var crc uint16
 	for _, b := range []byte(key) {
-		crc ^= uint16(b) << 8
-		for range 8 {
-			crc = crc<<1 ^ (crc>>15)*0x1021
-		}
+		crc = crc<<8 ^ crcOfByte[byte(crc>>8)^b]
 	}
 	return int(crc) % Slots
 }
+
+var crcOfByte = func() (table [256]uint16) {
+	for b := range table {
+		crc := uint16(b) << 8
+		for range 8 {
+			crc = crc<<1 ^ (crc>>15)*0x1021
+		}
+		table[b] = crc
+	}
+	return table
+}()
 
 // MasterOf returns the index of a key's master.
 func (d *Deployment) MasterOf(key string) int {
@@ -89,7 +97,7 @@ func (m *master) redirect(keys []string, asked bool) string {
 		return ""
 	}
 	slot := SlotOf(keys[0])
-	for _, key := range keys {
+	for _, key := range keys[1:] {
 		if SlotOf(key) != slot {
 			return "CROSSSLOT Keys in request don't hash to the same slot"
 		}
