@@ -83,7 +83,7 @@ func (p *pipe) leaveHome(ctx context.Context, tag string, redirection error) {
 // reload reads the slot map again. ReloadState would not wait, and one of its attempts that asks a hung node
 // holds up the next for 5 s.
 func (t *transport) reload(ctx context.Context) {
-	ctx, cancel := context.WithTimeout(ctx, t.cfg.Timeout)
+	ctx, cancel := context.WithTimeout(ctx, t.cfg.Timeout+t.LoginTime())
 	defer cancel()
 	_ = t.cluster.ForEachMaster(ctx, func(context.Context, *redis.Client) error { return nil })
 }

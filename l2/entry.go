@@ -104,7 +104,10 @@ func (r *Record) Size() int { return len(r.Payload) + len(r.Annex) }
 func (e Entry) Empty() bool { return e.guard == "" && e.record == "" }
 
 // Large reports whether the entry is too large to share a round trip.
-func (e Entry) Large() bool { return 2+len(e.guard)+len(e.record) >= LargeSize }
+func (e Entry) Large() bool { return e.Size() >= LargeSize }
+
+// Size is how many bytes have been read.
+func (e Entry) Size() int { return 2 + len(e.guard) + len(e.record) }
 
 // Checksum identifies the record, which is never rewritten without it changing. It is 0 for none.
 func (e Entry) Checksum() uint32 {

@@ -3,6 +3,7 @@ package l2
 import (
 	"context"
 	"errors"
+	"slices"
 	"strings"
 
 	"github.com/redis/go-redis/v9"
@@ -13,31 +14,40 @@ const maxRounds = 6
 
 // exchange sends a trip to the pipe's own server, so that no redirection reaches one whose log is not checked.
 func (p *pipe) exchange(ctx context.Context, t *trip) error {
-	reads := p.reads(t.keys)
+	reads := p.reads(t)
 	if err := p.carry(ctx, t, append(reads, t.calls...), maxRounds); err != nil {
 		return err
 	}
-	if p.cluster == nil && len(reads) > 0 {
+	if p.cluster == nil && len(reads) == 1 {
 		t.values = reads[0].reply()
 		return nil
 	}
-	t.values = make([]any, len(reads))
-	for i, read := range reads {
-		t.values[i] = read.Val()
+	t.values = make([]any, 0, len(t.keys))
+	for _, read := range reads {
+		if p.cluster != nil {
+			t.values = append(t.values, read.Val())
+		} else { // a reply that has failed keeps the places of its keys
+			t.values = append(t.values, read.reply()...)[:len(t.values)+len(read.args)-1]
+		}
 	}
 	return nil
 }
 
-// reads are one MGET, or one GET for each key where they span slots.
-func (p *pipe) reads(keys []string) (calls []*call) {
-	if p.cluster == nil && len(keys) > 0 {
-		args := append(make([]any, 0, 1+len(keys)), "mget")
-		for _, key := range keys {
-			args = append(args, key)
+// reads are MGETs, or one GET for each key where they span slots. Only a whole reply shows that Redis is not
+// silent, so each is kept short.
+func (p *pipe) reads(t *trip) (calls []*call) {
+	const mostKeys, likelyBytes = 64, 64 << 10
+	if p.cluster == nil {
+		for keys := range slices.Chunk(t.keys, min(1+len(t.keys)*likelyBytes/(t.size+1), mostKeys)) {
+			args := append(make([]any, 0, 1+len(keys)), "mget")
+			for _, key := range keys {
+				args = append(args, key)
+			}
+			calls = append(calls, &call{args: args, verified: true})
 		}
-		return []*call{{args: args, verified: true}}
+		return calls
 	}
-	for _, key := range keys {
+	for _, key := range t.keys {
 		calls = append(calls, &call{key: key, args: []any{"get", key}, verified: true})
 	}
 	return calls
@@ -48,10 +58,11 @@ func (p *pipe) carry(ctx context.Context, t *trip, calls []*call, rounds int) er
 	batch := p.clientFor(t).Pipeline()
 	for _, c := range calls {
 		if !c.ran {
-			p.push(ctx, batch, c)
+			p.push(ctx, batch, t, c)
 		}
 	}
-	end := p.queueEnding(ctx, batch, calls)
+	end := p.queueEnding(ctx, batch, t, calls)
+	t.watchWriting(calls, &end)
 	if err := p.execute(ctx, batch); err != nil {
 		return err
 	}
@@ -136,10 +147,10 @@ func (p *pipe) unlessDown() (*pipe, error) {
 
 // push adds a call to a pipeline. A script goes with its source the first time, since a write that Redis
 // refused for lack of that would be logged twice.
-func (p *pipe) push(ctx context.Context, batch redis.Pipeliner, c *call) {
+func (p *pipe) push(ctx context.Context, batch redis.Pipeliner, t *trip, c *call) {
 	if c.args == nil {
 		made := c.compose()
-		c.script, c.args, c.write = made.script, made.args, made.write
+		c.script, c.args, c.keys, c.write = made.script, made.args, made.keys, made.write
 	}
 	withSource := false
 	if c.script != nil {
@@ -151,7 +162,7 @@ func (p *pipe) push(ctx context.Context, batch redis.Pipeliner, c *call) {
 	if c.asking {
 		batch.Do(ctx, "asking")
 	}
-	c.Cmd = c.command(ctx, withSource)
+	c.Cmd, c.carrier = c.command(ctx, withSource), t
 	_ = batch.Process(ctx, c) // a pipeline only queues
 }
 

@@ -1,6 +1,7 @@
 package l2
 
 import (
+	"cmp"
 	"context"
 	"encoding/binary"
 	"slices"
@@ -24,6 +25,7 @@ type LeaseRequest struct {
 	Seen     Entry  // what the caller read and cannot use
 	QueuedOn Token  // the lock that it last waited for
 	Wake     []byte // published if a writer waits for this reader
+	Token    Token  // of an earlier request that got no reply, and may have been granted; or ""
 }
 
 // Terms are what the requests of one AcquireEach have in common.
@@ -31,6 +33,19 @@ type Terms struct {
 	Stamp      Stamp
 	Cleared    int64 // the counter of the cache's last Clear; older leases are taken over
 	Background bool  // the caller has something to serve meanwhile
+	Failing    bool  // its last load has failed, so after a rest the others go first
+	Size       int   // that an entry is likely to have, below LargeSize
+}
+
+// urgency is as lua/acquire.lua spells it.
+func (t *Terms) urgency() string {
+	switch {
+	case !t.Background:
+		return "now"
+	case t.Failing:
+		return "last"
+	}
+	return "soon"
 }
 
 // Status is the answer to a LeaseRequest.
@@ -48,6 +63,7 @@ const (
 // LeaseReply is a Status and what goes with it.
 type LeaseReply struct {
 	Err         error // there is no status
+	Unanswered  Token // with Err, for LeaseRequest.Token
 	Status      Status
 	Lease       Lease         // Granted
 	Intact      bool          // Granted: the record that the request had seen is still there
@@ -63,14 +79,16 @@ func (s *Store) AcquireEach(ctx context.Context, terms Terms, requests []LeaseRe
 	token, epoch, counter := NewToken(), digits(terms.Stamp.Epoch), digits(terms.Stamp.Counter)
 	calls := make([]*call, len(requests))
 	for i, c := range requests {
-		calls[i] = acquireScript.call([]string{c.Key}, s.channel, c.Wake, string(token), c.Seen.head(), string(c.QueuedOn),
-			epoch, counter, terms.Cleared, terms.Background)
-		calls[i].verified = true
+		calls[i] = acquireScript.call([]string{c.Key}, s.channel, c.Wake, string(cmp.Or(c.Token, token)), c.Seen.head(), string(c.QueuedOn),
+			epoch, counter, terms.Cleared, terms.urgency())
+		calls[i].verified, calls[i].size = true, terms.Size
 	}
 	_ = s.do(ctx, calls...) // each has its own failure
 	replies := make([]LeaseReply, len(requests))
 	for i, c := range calls {
-		if replies[i].Err = c.failure; c.failure != nil {
+		token := cmp.Or(requests[i].Token, token)
+		if c.failure != nil {
+			replies[i] = LeaseReply{Err: c.failure, Unanswered: token}
 			continue
 		}
 		r := c.reply()
@@ -120,7 +138,7 @@ func Renewing(renew func(context.Context)) (stop func()) {
 		ticker := time.NewTicker(renewEvery)
 		defer ticker.Stop()
 		for ctx.Err() == nil {
-			renew(ctx)
+			renew(Keeping(ctx))
 			select {
 			case <-ticker.C:
 			case <-ctx.Done():
@@ -183,6 +201,9 @@ func (s *Store) ReleaseEach(ctx context.Context, releases []Release) []Result {
 	results := make([]Result, len(calls))
 	for i, c := range calls {
 		results[i] = Result{Err: c.failure, Held: c.failure == nil && c.reply().int(0) == 1}
+		if c.failure == nil && c.reply().int(1) == 1 {
+			s.Strain.NoRoom.Add(1)
+		}
 	}
 	return results
 }

@@ -79,7 +79,7 @@ type search struct {
 }
 
 // queueEnding adds what the calls need. An owner that keeps no logs only reads, and believes what it reads.
-func (p *pipe) queueEnding(ctx context.Context, batch redis.Pipeliner, calls []*call) (e ending) {
+func (p *pipe) queueEnding(ctx context.Context, batch redis.Pipeliner, t *trip, calls []*call) (e ending) {
 	reads, writes := false, false
 	for _, c := range calls {
 		reads, writes = reads || c.verified, writes || c.write != nil
@@ -95,14 +95,14 @@ func (p *pipe) queueEnding(ctx context.Context, batch redis.Pipeliner, calls []*
 	if writes {
 		e.framed, e.tips = frame(calls, p.cfg.Self), e.logs[0].Tips()
 		e.append = p.logCall("append", e.home, e.tips, e.framed...)
-		p.push(ctx, batch, e.append)
+		p.push(ctx, batch, t, e.append)
 	}
 	for i := 0; reads && i < len(e.logs); i++ {
 		marks, examined := e.logs[i].Marks()
 		e.unsure = e.unsure || !examined
 		for _, mark := range marks {
 			s := search{command("xrange", p.logKey(e.logs[i].Tag()), mark.Number, mark.Number), e.logs[i], mark}
-			p.push(ctx, batch, s.call)
+			p.push(ctx, batch, t, s.call)
 			e.searches = append(e.searches, s)
 		}
 	}

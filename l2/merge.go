@@ -1,6 +1,7 @@
 package l2
 
 import (
+	"context"
 	"slices"
 	"time"
 
@@ -16,15 +17,15 @@ type deletion struct {
 }
 
 // mergeDeletes gives each change that has no call yet the one that it shares.
-func (s *Store) mergeDeletes(changes []Change, calls []*call) {
-	p := s.single
+func (s *Store) mergeDeletes(ctx context.Context, changes []Change, calls []*call) {
+	p, l := s.single, laneOf(ctx, true)
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for i, change := range changes {
 		if calls[i] != nil {
 			continue
 		}
-		t := p.open()
+		t := p.open(l)
 		at := slices.IndexFunc(t.calls, func(c *call) bool {
 			return c.deletion != nil && c.deletion.cache == change.Cache && c.deletion.lag == change.Lag
 		})

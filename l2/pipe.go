@@ -2,37 +2,33 @@ package l2
 
 import (
 	"context"
-	"errors"
 	"runtime"
 	"sync"
 	"sync/atomic"
 	"time"
 
+	"github.com/redis/go-redis/v9"
+
 	"github.com/tiercache/tiercache/internal/clock"
 )
-
-const (
-	maxTrips     = 4 // under way at once; what arrives meanwhile shares the next one
-	maxTripItems = 256
-	maxTripBytes = 1 << 20
-	maxQueued    = 1024
-)
-
-var errBacklog = errors.New("too many commands are waiting for Redis")
 
 // pipe lets concurrent callers share round trips to one master, without waiting on a timer. Runners do
 // the I/O, so that callers can leave at their deadline whatever the client's own timeouts are.
 type pipe struct {
 	*transport
-	master   string
-	server   atomic.Pointer[server] // nil until a key has led here
-	away     atomic.Bool            // its breaker is open
-	loaded   sync.Map               // the scripts that it has been sent
-	homeLog  homeLog
-	answered atomic.Int64 // the clock.Time of the last round trip that succeeded
+	master  string
+	server  atomic.Pointer[redis.Client] // nil until a key has led here
+	away    atomic.Bool                  // its breaker is open
+	loaded  sync.Map                     // the scripts that it has been sent
+	homeLog homeLog
+
+	answered   atomic.Int64 // the clock.Time of the last round trip that succeeded
+	suspected  atomic.Bool  // something has failed since
+	connecting atomic.Bool  // see connect
+	congested  atomic.Bool  // as the queue last said
 
 	mu      sync.Mutex
-	queue   []*trip
+	queue   queue
 	running int
 	parked  []chan struct{} // idle runners, kept because their stacks have grown
 }
@@ -42,45 +38,57 @@ func (p *pipe) down() bool {
 }
 
 // read adds a key to the next round trip.
-func (p *pipe) read(key string) Read {
+func (p *pipe) read(key string, likelySize int) Read {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	t := p.open()
-	t.keys = append(t.keys, key)
+	t := p.open(reading)
+	t.keys, t.size = append(t.keys, key), t.size+likelySize
 	return Read{t, len(t.keys) - 1}
 }
 
-func (p *pipe) add(calls []*call) {
+func (p *pipe) add(ctx context.Context, calls []*call) {
+	l := laneOf(ctx, calls[0].write != nil || calls[0].compose != nil)
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for _, c := range calls {
-		t := p.open()
+		t := p.open(l)
 		t.calls, t.size, c.trip = append(t.calls, c), t.size+c.size, t
 	}
 }
 
 // open returns a queued trip with room in it, or one that has failed. The caller holds mu.
-func (p *pipe) open() *trip {
+func (p *pipe) open(l lane) *trip {
 	if p.down() {
 		return failedTrip(ErrDown)
 	}
-	if n := len(p.queue); n > 0 {
-		if t := p.queue[n-1]; len(t.keys)+len(t.calls)+t.merged < maxTripItems && t.size < maxTripBytes {
-			return t
-		}
-		if n >= maxQueued {
-			return failedTrip(errBacklog)
-		}
+	if t := p.queue.withRoom(l); t != nil {
+		return t
+	}
+	if len(p.queue.waiting[l]) >= maxQueued {
+		p.Strain.Refused.Add(1)
+		return failedTrip(ErrBacklog)
 	}
 	t := newTrip()
-	p.queue = append(p.queue, t)
+	p.queue.waiting[l] = append(p.queue.waiting[l], t)
+	p.noteCongestion()
 	p.dispatch()
 	return t
 }
 
+// noteCongestion follows each change to the queue. The caller holds mu.
+func (p *pipe) noteCongestion() {
+	switch now := p.queue.congested(p.cfg.Timeout); {
+	case now == p.congested.Load():
+	case p.congested.Swap(now):
+		p.congestedPipes.Add(-1)
+	default:
+		p.congestedPipes.Add(1)
+	}
+}
+
 // dispatch starts a runner if one more may run. The caller holds mu.
 func (p *pipe) dispatch() {
-	if p.running == maxTrips || len(p.queue) == 0 {
+	if !p.queue.due(p.running) {
 		return
 	}
 	p.running++
@@ -94,12 +102,12 @@ func (p *pipe) dispatch() {
 
 func (p *pipe) run() {
 	wake := make(chan struct{}, 1)
+	var t *trip
 	for crowded := false; ; {
-		if crowded { // callers that are ready to run would fill this trip, and save one of their own
+		if crowded && !p.congested.Load() { // callers that are ready to run would fill this trip, and save one of their own
 			runtime.Gosched()
 		}
-		var t *trip
-		switch t, crowded = p.take(wake, crowded); {
+		switch t, crowded = p.take(wake, t, crowded); {
 		case t == nil:
 			if _, open := <-wake; !open {
 				return
@@ -112,14 +120,17 @@ func (p *pipe) run() {
 	}
 }
 
-// take takes the oldest trip, or parks the runner. It also tells whether there are many callers.
-func (p *pipe) take(wake chan struct{}, wasCrowded bool) (t *trip, crowded bool) {
+// take takes the next trip after a runner's last, or parks it. It also tells whether there are many callers.
+func (p *pipe) take(wake chan struct{}, last *trip, wasCrowded bool) (t *trip, crowded bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if len(p.queue) > 0 {
-		t = p.queue[0]
-		p.queue = append(p.queue[:0], p.queue[1:]...)
-		return t, p.running > 1 || len(t.keys)+len(t.calls)+t.merged > 1
+	if last != nil && last.err == nil {
+		p.queue.noteTrip(clock.Now().Sub(last.began))
+	}
+	if p.queue.due(p.running - 1) {
+		t = p.queue.pop()
+		p.noteCongestion()
+		return t, p.running > 1 || t.items() > 1
 	}
 	p.running--
 	if p.closed.Load() {
@@ -169,14 +180,20 @@ func (p *pipe) sendApart(t *trip, exchange func(context.Context, *trip) error) {
 func (p *pipe) send(t *trip, exchange func(context.Context, *trip) error, late func()) bool {
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
+	t.pipe, t.began = p, clock.Now()
+	p.underWay.Add(int64(t.size))
+	finish := func(err error) {
+		p.underWay.Add(-int64(t.size))
+		t.finish(p.note(t, err))
+	}
 	var decided atomic.Bool
-	limit := p.Timeout(t.large)
-	timer := time.AfterFunc(limit, func() {
-		p.large.await(ctx, t)
-		if decided.CompareAndSwap(false, true) {
+	timer := time.AfterFunc(p.cfg.Timeout, func() {
+		if err := p.outwait(ctx, t); err != nil && decided.CompareAndSwap(false, true) {
 			cancel() // ends the client's retries, though not a read under way
-			late()
-			t.finish(p.note(timeoutError(limit)))
+			if late(); t.moved.Load() == 0 {
+				p.connect()
+			}
+			finish(err)
 		}
 	})
 	err := exchange(ctx, t)
@@ -184,18 +201,21 @@ func (p *pipe) send(t *trip, exchange func(context.Context, *trip) error, late f
 		<-t.done
 		return false
 	}
-	t.finish(p.note(err))
+	finish(err)
 	return true
 }
 
 // note tells the Store's owner how a round trip went, before its callers hear.
-func (p *pipe) note(err error) error {
+func (p *pipe) note(t *trip, err error) error {
+	suspected := p.suspected.Swap(err != nil)
 	if err != nil {
 		if p.cfg.Failed != nil {
 			p.cfg.Failed(p.master)
 		}
 		return err
 	}
-	p.answered.Store(int64(clock.Now()))
+	if p.answered.Swap(int64(clock.Now())) == 0 && !suspected && t.connecting > 0 {
+		p.firstLogin.CompareAndSwap(0, int64(t.connecting))
+	}
 	return nil
 }

@@ -42,20 +42,31 @@ func (e Encoded) Checksum() uint32 { return binary.BigEndian.Uint32(e) }
 // was made. If caller ends before it is sent, it is TooLate; once sent, it is awaited until ctx ends.
 func (s *Store) Put(ctx, caller context.Context, change Change, record Encoded) PutResult {
 	change.Spare.Checksum = record.Checksum()
-	c := &call{key: s.Key(change.Cache, change.Text), once: true, size: len(record)}
+	reply, until, err := s.doOnce(ctx, caller, change, len(record), func(deadline Time) *call {
+		return s.writing(putScript, change, []byte(record), int64(deadline))
+	})
+	if PutOutcome(reply.int(0)) == NoRoom {
+		s.Strain.NoRoom.Add(1)
+	}
+	return PutResult{Outcome: PutOutcome(reply.int(0)), At: s.reported(reply.int(1)), Err: err, Until: until}
+}
+
+// doOnce runs a write that must reach Redis by a deadline. That is set as it is sent, so that its time in this
+// instance's queue does not count against it.
+func (s *Store) doOnce(ctx, caller context.Context, change Change, size int, write func(deadline Time) *call) (_ reply, until clock.Time, err error) {
+	c := &call{key: s.Key(change.Cache, change.Text), once: true, size: size}
 	var sent deadline
-	// Made only as it is sent, so that its time in this instance's queue does not count against it.
 	c.compose = func() *call {
 		if caller.Err() != nil {
 			sent.withdraw()
 		}
-		by := sent.set(clock.Now().Add(2 * s.Timeout(len(record)))) // it is sent again if Redis lacks the script
-		return s.writing(putScript, change, []byte(record), int64(s.Clock.Remote(by)))
+		enough := 2*s.Timeout(max(size, int(s.underWay.Load()))) + s.LoginTime() // it is sent again if Redis lacks the script
+		return write(s.Clock.Remote(sent.set(clock.Now().Add(enough))))
 	}
 	if err := s.do(ctx, c); err != nil {
-		return PutResult{Err: err, Until: sent.withdraw()}
+		return nil, sent.withdraw(), err
 	}
-	return PutResult{Outcome: PutOutcome(c.reply().int(0)), At: s.reported(c.reply().int(1))}
+	return c.reply(), 0, nil
 }
 
 // deadline is set by the one who sends a command, unless its caller has given up first.

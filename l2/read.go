@@ -14,7 +14,7 @@ type Read struct {
 }
 
 // Read starts reading a key, in a round trip shared with whoever else is reading.
-func (s *Store) Read(key string) Read { return s.pipeTo(key).read(key) }
+func (s *Store) Read(key string) Read { return s.pipeTo(key).read(key, 0) }
 
 // Entry waits for the result.
 func (r Read) Entry() (Entry, error) { return r.entry(context.Background()) }
@@ -43,6 +43,7 @@ const (
 type Reading struct {
 	Key    string
 	Extent Extent
+	Size   int // that its entry is likely to have, below LargeSize
 	Entry  Entry
 	Err    error
 
@@ -54,19 +55,22 @@ type Reading struct {
 func (s *Store) ReadEach(ctx context.Context, readings []Reading) {
 	if r := &readings[0]; len(readings) == 1 && r.Err == nil && r.Extent == Whole && s.single.takeIdle(ctx) {
 		t := &trip{keys: []string{r.Key}}
-		s.single.sendHere(ctx, t)
-		r.Entry, r.Err = Read{trip: t}.entry(ctx)
-		return
+		if s.single.sendHere(ctx, t) {
+			r.Entry, r.Err = Read{trip: t}.entry(ctx)
+			return
+		}
 	}
 	var partial []*call
 	for i := range readings {
 		switch r := &readings[i]; {
 		case r.Err != nil:
 		case r.Extent == Whole:
-			r.read = s.Read(r.Key)
+			r.read = s.pipeTo(r.Key).read(r.Key, r.Size)
 		default:
 			r.call = command("getrange", r.Key, 0, [...]int{Carefully: LargeSize, HeadOnly: 2 + guardSize + headSize}[r.Extent]-1)
-			r.call.verified, partial = true, append(partial, r.call)
+			if r.call.verified, partial = true, append(partial, r.call); r.Extent == Carefully {
+				r.call.size = r.Size
+			}
 		}
 	}
 	if len(partial) > 0 {

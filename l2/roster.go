@@ -61,5 +61,5 @@ func (s *Store) RequestAcks(ctx context.Context, messages [][]byte, required boo
 // Tell publishes a message to one instance, without waiting.
 func (s *Store) Tell(instance uint64, message []byte) {
 	c := tellScript.call([]string{s.internalKey("roster")}, s.Inbox(instance), message)
-	s.enqueue([]*call{c}) // if it is lost, the writer asks again
+	s.enqueue(Keeping(context.Background()), []*call{c}) // if it is lost, the writer asks again
 }

@@ -70,9 +70,11 @@ type call struct {
 	key      string       // whose master it goes to
 	compose  func() *call // makes the above and write when it is sent, if they were not known before
 	deletion *deletion    // the keys that it is composed of, if it is shared
+	keys     int          // of a script
 	trip     *trip
+	carrier  *trip // the one that has last sent it
 	failure  error // of the call or its trip, once it has been awaited
-	size     int   // bytes of user data in args
+	size     int   // bytes of user data in args, and those likely in its reply
 
 	once     bool // must never run twice
 	verified bool // reads entries, so its trip ends by looking for the log's marks
@@ -93,7 +95,7 @@ func (s *script) call(keys []string, args ...any) *call {
 	for _, key := range keys {
 		all = append(all, key)
 	}
-	return &call{script: s, key: keys[0], args: append(all, args...)}
+	return &call{script: s, key: keys[0], keys: len(keys), args: append(all, args...)}
 }
 
 func (c *call) command(ctx context.Context, withSource bool) *redis.Cmd {

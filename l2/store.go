@@ -3,6 +3,7 @@
 package l2
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"strconv"
@@ -14,11 +15,14 @@ import (
 	"github.com/tiercache/tiercache/internal/chance"
 )
 
+// usualDialTimeout is go-redis's.
+const usualDialTimeout = 5 * time.Second
+
 // Config sets up a Store.
 type Config struct {
 	Redis   redis.UniversalClient
 	Prefix  string
-	Timeout time.Duration // of one round trip
+	Timeout time.Duration // how long Redis may be silent
 	Self    uint64        // this instance's id
 
 	// Failed is told of each round trip that suggests a server is away, with its address as MasterOf
@@ -40,14 +44,14 @@ type Store struct {
 func New(cfg Config) (*Store, error) {
 	s, db := &Store{transport: &transport{cfg: cfg}}, 0
 	s.single = &pipe{transport: s.transport}
-	s.large.turns, s.large.underWay = semaphore.NewWeighted(largeAtOnce), map[*trip]struct{}{}
+	s.largeTurns = semaphore.NewWeighted(largeAtOnce)
 	switch c := cfg.Redis.(type) {
 	case *redis.Client:
 		if c == nil {
 			return nil, errors.New("the Redis client is a nil *redis.Client")
 		}
-		s.single.server.Store(s.serverOf(c))
-		db = c.Options().DB
+		s.single.server.Store(c)
+		db, s.dialTimeout = c.Options().DB, c.Options().DialTimeout
 	case *redis.ClusterClient:
 		if c == nil {
 			return nil, errors.New("the Redis client is a nil *redis.ClusterClient")
@@ -58,13 +62,16 @@ func New(cfg Config) (*Store, error) {
 		if c.Options().ClusterSlots != nil {
 			return nil, errors.New("a ClusterClient with its own ClusterSlots is not on a Redis Cluster, and loses invalidations: for Sentinel use NewFailoverClient, not NewFailoverClusterClient")
 		}
-		s.cluster = c
-		s.single.server.Store(&server{c, c, c})
+		s.cluster, s.dialTimeout = c, c.Options().DialTimeout
 	case *redis.Ring:
 		return nil, errors.New("a redis.Ring loses invalidations between its shards: use Redis Cluster to scale out")
 	default:
 		return nil, fmt.Errorf("unsupported Redis client %T: pass a *redis.Client or *redis.ClusterClient", c)
 	}
+	if s.dialTimeout <= 0 {
+		s.dialTimeout = usualDialTimeout
+	}
+	s.life, s.endLife = context.WithCancel(context.Background())
 	// Pub/sub ignores the database number, so the channel carries it.
 	s.channel = s.internalKey(fmt.Sprint("bus:", db))
 	return s, nil

@@ -11,7 +11,6 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/tiercache/tiercache/internal/bloom"
-	"github.com/tiercache/tiercache/internal/clock"
 	. "github.com/tiercache/tiercache/testkit/harness"
 	"github.com/tiercache/tiercache/testkit/testenv"
 )
@@ -62,7 +61,9 @@ var _ = ginkgo.Describe("In a real Redis", func() {
 				settle(acquire(Entry{}, Terms{}).Lease, Fill, want)
 				isGolden()
 				Must(rdb.Del(ctx, key).Result())
-				Expect(store.Set(ctx, Change{Cache: "wallet", Text: "ann"}, &want, clock.Now().Add(200*365*24*time.Hour))).To(BeTrue())
+				Must(store.Beat(ctx, Pulse{})) // for the clock
+				stored, _, err := store.Set(ctx, Change{Cache: "wallet", Text: "ann"}, &want)
+				Expect(stored, err).To(BeTrue())
 				isGolden()
 			})
 

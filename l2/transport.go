@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/tiercache/tiercache/internal/clock"
 	"github.com/tiercache/tiercache/internal/tasks"
@@ -24,11 +25,23 @@ type transport struct {
 	members   atomic.Int64 // as last counted
 	mapped    atomic.Bool  // the cluster has a slot map, so finding a master does no I/O
 	suspended atomic.Bool
-	large     largeTransfers
+
+	Strain         Strain
+	congestedPipes atomic.Int32
+
+	// These are for all masters, since they share this process and its link.
+	dialTimeout     time.Duration
+	firstLogin, lag atomic.Int64 // time.Durations; lag is as last measured
+	underWay        atomic.Int64 // the size of the trips
+	bulkMoved       atomic.Int64 // the clock.Time at which bulkSize bytes last went through
+	largeTurns      *semaphore.Weighted
+	largeElsewhere  atomic.Bool
 
 	single  *pipe    // if there is one master
 	masters sync.Map // else, by address
 
+	life    context.Context // ends when Close begins
+	endLife context.CancelFunc
 	closing sync.RWMutex
 	closed  atomic.Bool
 	runners sync.WaitGroup
@@ -41,8 +54,8 @@ func (t *transport) pipeTo(key string) *pipe {
 		return t.single
 	}
 	p := t.pipeAt(node.Options().Addr)
-	if s := p.server.Load(); s == nil || s.original != node { // go-redis replaces the client of a node that had left
-		p.server.Store(t.serverOf(node))
+	if p.server.Load() != node { // go-redis replaces the client of a node that had left
+		p.server.Store(node)
 	}
 	return p
 }
@@ -76,17 +89,24 @@ func (t *transport) pipeAt(master string) *pipe {
 
 // do runs the calls, gives each its failure, and returns the first. They are sent even if ctx has ended.
 func (t *transport) do(ctx context.Context, calls ...*call) error {
-	if len(calls) == 1 && calls[0].size < LargeSize && t.single.takeIdle(ctx) {
-		calls[0].trip = &trip{calls: calls}
-		t.single.sendHere(ctx, calls[0].trip)
-	} else {
-		t.enqueue(calls)
+	if len(calls) != 1 || !t.doHere(ctx, calls) {
+		t.enqueue(ctx, calls)
 	}
 	return await(ctx, calls)
 }
 
+// doHere reports whether a lone call has been run on its caller's goroutine.
+func (t *transport) doHere(ctx context.Context, lone []*call) bool {
+	c := lone[0]
+	if c.size >= LargeSize || c.once || !t.single.takeIdle(ctx) {
+		return false
+	}
+	c.trip = &trip{calls: lone}
+	return t.single.sendHere(ctx, c.trip)
+}
+
 // enqueue hands each pipe its calls at once, so that they share a round trip.
-func (t *transport) enqueue(calls []*call) {
+func (t *transport) enqueue(ctx context.Context, calls []*call) {
 	byPipe := make(map[*pipe][]*call, 1)
 	for _, c := range calls {
 		if p := t.pipeTo(c.key); c.size < LargeSize {
@@ -96,7 +116,7 @@ func (t *transport) enqueue(calls []*call) {
 		}
 	}
 	for p, calls := range byPipe {
-		p.add(calls)
+		p.add(ctx, calls)
 	}
 }
 
@@ -138,6 +158,7 @@ func (t *transport) Close(ctx context.Context) {
 	t.closing.Lock()
 	t.closed.Store(true)
 	t.closing.Unlock()
+	t.endLife()
 	for p := range t.pipes {
 		p.dismissParked()
 	}
@@ -159,10 +180,14 @@ func (t *transport) Suspend(down bool) { t.suspended.Store(down) }
 // Reaches reports whether a call for the key would be sent.
 func (t *transport) Reaches(key string) bool { return !t.suspended.Load() && !t.pipeTo(key).down() }
 
-// Timeout is how long a round trip may take that carries a value of this size.
-func (t *transport) Timeout(size int) time.Duration {
-	if size < LargeSize {
-		return t.cfg.Timeout
+// Congested reports whether a read of some key would wait too long for its turn.
+func (t *transport) Congested() bool { return t.congestedPipes.Load() > 0 }
+
+// Admit refuses a read of a key that would.
+func (t *transport) Admit(key string) error {
+	if !t.pipeTo(key).congested.Load() {
+		return nil
 	}
-	return t.cfg.Timeout + time.Duration(size)*timePerByte
+	t.Strain.Refused.Add(1)
+	return ErrBacklog
 }

@@ -4,18 +4,25 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync/atomic"
 	"time"
 
+	"github.com/tiercache/tiercache/internal/clock"
 	"github.com/tiercache/tiercache/internal/tasks"
 )
 
 // trip is one round trip. Its results may be read once done is closed, and only if err is nil.
 type trip struct {
-	keys   []string
-	calls  []*call
-	size   int
-	merged int // keys that were added to its calls
-	large  int // the size of the value that it must allow time for, if any
+	keys      []string
+	calls     []*call
+	merged    int // keys that were added to its calls
+	size      int // the bytes that it sends, and those that it is likely to bring
+	allowance int // further bytes to allow time for
+
+	pipe       *pipe
+	began      clock.Time
+	moved      atomic.Int64  // the clock.Time at which it was last written, or a reply came; 0 before that
+	connecting time.Duration // from its beginning until it was first written
 
 	remapped bool // a redirection has had the slot map read again
 
@@ -26,6 +33,10 @@ type trip struct {
 }
 
 func newTrip(calls ...*call) *trip { return &trip{calls: calls, done: make(chan struct{})} }
+
+func (t *trip) items() int { return len(t.keys) + len(t.calls) + t.merged }
+
+func (t *trip) hasRoom() bool { return t.items() < maxTripItems && t.size < maxTripBytes }
 
 // wait returns the trip's error, or ctx's.
 func (t *trip) wait(ctx context.Context) error {

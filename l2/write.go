@@ -53,12 +53,8 @@ func (s *Store) invalidation(change Change) *call {
 // those of concurrent callers.
 func (s *Store) InvalidateEach(ctx context.Context, changes []Change) []Result {
 	calls := make([]*call, len(changes))
-	if len(changes) == 1 && s.single.takeIdle(ctx) {
-		calls[0] = s.invalidation(changes[0])
-		calls[0].trip = &trip{calls: calls}
-		s.single.sendHere(ctx, calls[0].trip)
-	} else {
-		s.enqueueInvalidations(changes, calls)
+	if !s.invalidateHere(ctx, changes, calls) {
+		s.enqueueInvalidations(ctx, changes, calls)
 	}
 	results := make([]Result, len(changes))
 	for i, c := range calls {
@@ -69,7 +65,19 @@ func (s *Store) InvalidateEach(ctx context.Context, changes []Change) []Result {
 	return results
 }
 
-func (s *Store) enqueueInvalidations(changes []Change, calls []*call) {
+func (s *Store) invalidateHere(ctx context.Context, changes []Change, calls []*call) (done bool) {
+	if len(changes) != 1 || !s.single.takeIdle(ctx) {
+		return false
+	}
+	calls[0] = s.invalidation(changes[0])
+	calls[0].trip = &trip{calls: calls}
+	if done = s.single.sendHere(ctx, calls[0].trip); !done {
+		calls[0] = nil
+	}
+	return done
+}
+
+func (s *Store) enqueueInvalidations(ctx context.Context, changes []Change, calls []*call) {
 	var apart []*call
 	for i, c := range changes {
 		if s.Clustered() || c.Lock.Token != "" || c.Spare != (Spare{}) || c.Mark != (KeyMark{}) {
@@ -77,22 +85,21 @@ func (s *Store) enqueueInvalidations(changes []Change, calls []*call) {
 			apart = append(apart, calls[i])
 		}
 	}
-	s.enqueue(apart)
+	s.enqueue(ctx, apart)
 	if len(apart) < len(changes) {
-		s.mergeDeletes(changes, calls)
+		s.mergeDeletes(ctx, changes, calls)
 	}
 }
 
 // Set invalidates a key and stores a record, and reports whether it did the second. It is sent once,
-// and past the deadline it only invalidates, so a late copy cannot undo a later write.
-func (s *Store) Set(ctx context.Context, change Change, r *Record, deadline clock.Time) (stored bool, err error) {
+// and past a deadline it only invalidates, so a late copy cannot undo a later write. After an error it may
+// be stored until then; until is 0 if it was never sent.
+func (s *Store) Set(ctx context.Context, change Change, r *Record) (stored bool, until clock.Time, err error) {
 	record := r.encode()
-	c := s.writing(invalidateScript, change, record, int64(s.Clock.Remote(deadline)), 0)
-	c.once, c.size = true, len(record)
-	if err := s.do(ctx, c); err != nil {
-		return false, err
-	}
-	return c.reply().int(0) == 1, nil
+	reply, until, err := s.doOnce(ctx, context.Background(), change, len(record), func(deadline Time) *call {
+		return s.writing(invalidateScript, change, record, int64(deadline), 0)
+	})
+	return reply.int(0) == 1, until, err
 }
 
 // LockEach takes each key's exclusive lock and invalidates it, or says how long it may stay taken.

@@ -36,8 +36,9 @@ type Options struct {
 	// [A-Za-z0-9_.-]+. Default: "tier".
 	Prefix string
 
-	// RedisTimeout is the longest wait for one round trip. Raise it for a distant Redis. A value of
-	// 128 KiB or more gets a second more for each 8 MB. Default: 100 ms.
+	// RedisTimeout is how long Redis may leave a command unanswered, from when it is sent, and a second more
+	// for each 8 MB under way. Time in this process's queue, login or scheduler does not count. Raise it for a
+	// distant Redis. Default: 100 ms.
 	RedisTimeout time.Duration
 
 	// Logger is told of changes of state, never of requests. Default: slog.Default().
@@ -83,8 +84,8 @@ type Client struct {
 	caches map[string]*core // nil once closed
 }
 
-// Open returns a Client; a process needs one. It succeeds while Redis is down, after waiting half a
-// second for it (three times RedisTimeout if that is longer, and 2 s at most). It fails if Redis answers,
+// Open returns a Client; a process needs one. It waits until Redis is in use or is found to be down, which takes
+// half a second or, if Redis hangs, up to the Redis client's DialTimeout. It fails only if Redis answers,
 // and refuses the login or a command that is needed.
 func Open(opts Options) (*Client, error) {
 	if err := opts.check(); err != nil {

@@ -106,6 +106,11 @@ type ClientStats struct {
 	MastersDown []string         // the addresses of a Cluster's masters that are not in use
 	Replayed    uint64           // keys whose invalidations Redis had lost, and this instance has made again
 	Logs        []LogStats       // one for each master
+
+	// These grow while Redis is up.
+	RedisFull    uint64 // values that Redis had no room for
+	Starved      uint64 // round trips that ran late while this process was paused or short of CPU
+	QueueRefused uint64 // keys that found this instance's queue for Redis too long
 }
 
 // LogStats describes a master's log of invalidations, as of its last check.
@@ -124,7 +129,7 @@ func (c *Client) Stats() ClientStats {
 	if !s.LocalOnly {
 		health := c.node.Remote.Health()
 		s.RedisUp, s.BusUp, s.Deferred, s.MastersDown = health.Redis, health.Bus, health.Deferred, health.MastersDown
-		s.Replayed = health.Replayed
+		s.Replayed, s.RedisFull, s.Starved, s.QueueRefused = health.Replayed, health.NoRoom, health.Starved, health.Refused
 		for _, log := range health.Logs {
 			s.Logs = append(s.Logs, LogStats(log))
 		}

@@ -41,7 +41,7 @@ measure() {
 
 # Counts and sizes hardly vary, and are measured once. For the times, the libraries run one straight
 # after another within a round, in an order that rotates, so that noise strikes them alike.
-counted='HitRatio|Memory|Stampede|Expiring'
+counted='HitRatio|Memory|Stampede|Expiring|Overload'
 timed=$(./peers.test -test.list '^Benchmark' | grep -Ev "$counted" | paste -sd '|' -)
 for ((round = 0; round < count; round++)); do
   echo "Round $((round + 1)) of $count" >&2

@@ -15,6 +15,8 @@ type Follower interface {
 	KeyChanged(text string, it *Item) (then func())
 	// ManyChanged says that any copy may have stopped being Servable.
 	ManyChanged()
+	// Held returns the key's latest answer, if the follower has kept it.
+	Held(text string) *Item
 }
 
 // Follow adds a follower.
@@ -23,6 +25,15 @@ func (t *Table) Follow(f Follower) {
 		old := t.followers.Load()
 		added = t.followers.CompareAndSwap(old, new(append(slices.Clip(*old), f)))
 	}
+}
+
+// Held is Copy, but also finds one that L1 has evicted and a follower has kept.
+func (t *Table) Held(key Key) *Item {
+	it, followers := t.Copy(key), *t.followers.Load()
+	for i := 0; it == nil && i < len(followers); i++ {
+		it = followers[i].Held(key.Text)
+	}
+	return it
 }
 
 // WithCopy calls f with the key's copy, or nil, while no follower can be told of a change to it.

@@ -71,12 +71,14 @@ func (s *Source) Draw() *copies.Item {
 	return nil
 }
 
-// Held returns the key's item if a derived value rests on it, or nil.
+// Held implements copies.Follower.
 func (s *Source) Held(text string) *copies.Item {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for e := range s.edges.of(text) {
-		return e.item.Load()
+		if it := e.item.Load(); it != nil && !e.reader.Void() { // the edge of one that is void outlasts an invalidation
+			return it
+		}
 	}
 	return nil
 }

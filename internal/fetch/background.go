@@ -15,11 +15,12 @@ import (
 
 const warmRetryPause = 50 * time.Millisecond
 
-// launch begins a request's flights for the keys that have none, without waiting. The caller is a task.
-func (f *Fetcher) launch(req *request, batch []copies.Key) (led []*miss) {
-	listed := make(map[string]bool, len(batch))
-	for _, key := range batch {
-		if m := f.newMiss(req, key); !listed[key.Text] && f.Table.Join(&m.Flight) == &m.Flight {
+// launch begins a request's flights for the keys that have none, without waiting. It looks for a batch at a
+// time, so that the queue for Redis is left to callers. The caller is a task.
+func (f *Fetcher) launch(req *request, keys []copies.Key) (led []*miss) {
+	listed := make(map[string]bool, len(keys))
+	for _, key := range keys {
+		if m := newMiss(req, key); !listed[key.Text] && f.Table.Join(&m.Flight) == &m.Flight {
 			led, listed[key.Text] = append(led, m), true
 		}
 	}
@@ -27,7 +28,11 @@ func (f *Fetcher) launch(req *request, batch []copies.Key) (led []*miss) {
 		f.detach(req)
 		routed := req.by(req.backend) // the last batch may be using req
 		f.route(routed)
-		f.Tasks.Go(func() { f.resolve(routed, steps{look: led}) })
+		f.Tasks.Go(func() {
+			for batch := range slices.Chunk(led, fleet.Batch) {
+				f.resolve(routed, steps{look: batch})
+			}
+		})
 	}
 	return led
 }
@@ -48,6 +53,12 @@ func (f *Fetcher) Start(keys ...copies.Key) {
 // Renew makes sure, in the background, that the keys have values that are not within lead of stale.
 func (f *Fetcher) Renew(lead time.Duration, due []copies.Key) {
 	f.renew(context.Background(), lead, due)
+}
+
+// Queued reports whether a renewal of the key is waiting for its turn.
+func (f *Fetcher) Queued(key copies.Key) bool {
+	renewal := f.Table.Joinable(key.Text, copies.Refresh)
+	return renewal != nil && !renewal.Admitted.Load() && !f.backlog.empty()
 }
 
 // AwaitRenewals waits for those of the keys, for at most LoadTimeout.
@@ -80,9 +91,7 @@ func (f *Fetcher) renew(ctx context.Context, lead time.Duration, due []copies.Ke
 	defer f.Tasks.Leave()
 	req := f.newRequest(caller{ctx: ctx}, refreshing)
 	req.want.Lead = lead
-	for batch := range slices.Chunk(due, fleet.Batch) {
-		f.launch(req, batch)
-	}
+	f.launch(req, due)
 }
 
 // Warm loads up to fleet.Batch keys ahead of need. It waits out what is no outage: a slow

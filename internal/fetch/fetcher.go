@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"sync/atomic"
 	"time"
 
 	"github.com/tiercache/tiercache/internal/admit"
@@ -55,7 +56,9 @@ type Fetcher struct {
 
 	backend  backend
 	warming  policy
+	backlog  backlog
 	futility futility
+	failing  atomic.Bool // the last load here has failed
 }
 
 // Open readies a Fetcher whose exported fields are set. remote is nil if there is no Redis.

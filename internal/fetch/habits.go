@@ -1,6 +1,7 @@
 package fetch
 
 import (
+	"cmp"
 	"context"
 	"sync/atomic"
 
@@ -14,6 +15,7 @@ const absentStreak = 8
 // habits are what a cache has found in Redis, which tells how best to ask next.
 type habits struct {
 	absent  atomic.Int32
+	size    atomic.Int64 // of the larger entries lately; 0 before the first
 	large   atomic.Bool
 	checked atomic.Uint64 // the validity.Seq at which the ledger last said that it has no large values
 }
@@ -28,7 +30,23 @@ func (h *habits) saw(e l2.Entry) {
 	if e.Large() {
 		h.large.Store(true)
 	}
+	switch size, known := int64(e.Size()), h.size.Load(); {
+	case e.Empty():
+	case size > known:
+		h.size.Store(size)
+	case size < known/2:
+		h.size.Store(known - known/64)
+	}
 }
+
+// likelySize is what a round trip is to expect of each key.
+func (h *habits) likelySize() int {
+	const unknown = 4 << 10
+	return int(min(cmp.Or(h.size.Load(), unknown), l2.LargeSize-1))
+}
+
+// sawNothingInTime expects the worst, since the values may have grown.
+func (h *habits) sawNothingInTime() { h.size.Store(l2.LargeSize) }
 
 func (h *habits) mostlyAbsent() bool { return h.absent.Load() >= absentStreak }
 

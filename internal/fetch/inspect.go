@@ -15,12 +15,12 @@ import (
 func (f *Fetcher) Reload(key copies.Key) (load func() *copies.Item, err error) {
 	req := f.newRequest(caller{ctx: context.Background()}, verifying)
 	f.detach(req)
-	permit, err := f.permitBeforeLease(req)
+	permit, err := f.permitBeforeLease(req, loadPermit{})
 	if err != nil {
 		return nil, err
 	}
 	return func() *copies.Item {
-		m := f.newMiss(req, key)
+		m := newMiss(req, key)
 		m.reason, m.began = verification, clock.Now()
 		result := f.load(req, permit, scope.Rules{AskRedis: !f.Table.OnlyCopy}, []*miss{m})[0]
 		if result.err != nil || result.outdated {
@@ -36,7 +36,7 @@ func (f *Fetcher) Stored(key copies.Key) (it *copies.Item, sure bool) {
 	inside, _ := scope.Check(nil, scope.Rules{}, f.Fleet, nil) // inside nothing, so never refused
 	defer inside.End()
 	req := f.newRequest(caller{ctx: f.Tasks.Open, in: inside, rules: scope.Rules{AskRedis: true}}, looking)
-	m := f.newMiss(req, key)
+	m := newMiss(req, key)
 	m.Kind = copies.Detached
 	defer f.Table.Join(&m.Flight).Withdraw()
 	switch o := req.backend.Look(req.ctx, req, []*miss{m})[0]; {

@@ -39,6 +39,7 @@ func (f *Fetcher) load(req *request, permit loadPermit, rules scope.Rules, batch
 	}
 	if !errors.Is(err, errNeverAsked) {
 		f.Counts.countLoad(batch[0].reason, clock.Now().Sub(began), err)
+		f.failing.Store(err != nil)
 	}
 	switch {
 	case err == nil:

@@ -45,13 +45,20 @@ func (f *Fetcher) resolve(req *request, next steps) {
 		next.filter, next.acquire = append(next.filter, more.filter...), append(next.acquire, more.acquire...)
 	}
 	batch := append(next.acquire, f.filter(req, next.filter)...) //nolint:gocritic // next is not used again
-	for len(batch) > 1 && f.LoadMany == nil {
-		one := batch[:1:1]
-		f.Tasks.Go(func() { f.acquire(req, one) })
-		batch = batch[1:]
-	}
-	if len(batch) > 0 {
-		f.acquire(req, batch)
+	for len(batch) > 0 {
+		n := len(batch)
+		if f.LoadMany == nil {
+			n = 1
+		}
+		together := batch[:n:n]
+		switch batch = batch[n:]; {
+		case req.paced:
+			f.pace(req, together)
+		case len(batch) > 0:
+			f.Tasks.Go(func() { f.acquire(req, loadPermit{}, together) })
+		default:
+			f.acquire(req, loadPermit{}, together)
+		}
 	}
 }
 
@@ -76,12 +83,12 @@ func (f *Fetcher) filter(req *request, batch []*miss) (admitted []*miss) {
 
 // acquire asks for each key's lease until that is granted or another has filled the key. Leases are never
 // held while waiting for others, so overlapping batches cannot deadlock.
-func (f *Fetcher) acquire(req *request, batch []*miss) {
+func (f *Fetcher) acquire(req *request, given loadPermit, batch []*miss) {
 	wakeUps := f.Fleet.WakeUps(textsOf(batch)...)
 	defer wakeUps.Stop()
 	for giveUp := clock.Now().Add(req.patience); len(batch) > 0; batch = f.afterFailures(req, wakeUps, batch) {
-		permit, err := f.permitBeforeLease(req)
-		if err != nil {
+		permit, err := f.permitBeforeLease(req, given)
+		if given = (loadPermit{}); err != nil {
 			fail(batch, err)
 			return
 		}
@@ -139,7 +146,7 @@ func (f *Fetcher) loadAndFill(req *request, permit loadPermit, batch []*miss) {
 	stop()
 	req.backend.Fill(req, batch, results)
 	if errors.Is(err, errQueueing) {
-		f.acquire(f.queueing(req), batch)
+		f.acquire(f.queueing(req), loadPermit{}, batch)
 		return
 	}
 	for i, m := range batch {

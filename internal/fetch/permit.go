@@ -25,14 +25,14 @@ func (p loadPermit) giveBack() {
 	}
 }
 
-// permitBeforeLease waits for a permit if nobody should be kept waiting meanwhile.
-func (f *Fetcher) permitBeforeLease(req *request) (permit loadPermit, err error) {
-	if !req.background() && req.queued == 0 {
+// permitBeforeLease waits for a permit if nobody should be kept waiting meanwhile, and it has none.
+func (f *Fetcher) permitBeforeLease(req *request, permit loadPermit) (_ loadPermit, err error) {
+	if permit.release != nil || (!req.background() && req.queued == 0) {
 		return permit, nil
 	}
 	ctx, left := req.waiting, min(f.LoadTimeout-req.queued, max(req.patience, queuePatience))
 	permit.deadline = clock.Now().Add(left)
-	if req.priority != admit.Idle {
+	if req.priority != admit.Idle && !req.paced {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(ctx, left)
 		defer cancel()

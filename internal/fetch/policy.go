@@ -17,6 +17,7 @@ type policy struct {
 	ifBusy    ifBusy
 	ifNoRedis ifNoRedis
 	ifFailed  l2.Action // what a failed load does with its lease
+	paced     bool      // nobody waits for it, so it takes its turn in the backlog
 	redisOnly bool      // the value is for Redis, and nobody here looks at it
 }
 
@@ -63,7 +64,7 @@ var (
 	reading      = policy{flight: copies.Read, ifFailed: l2.Keep}
 	looking      = policy{flight: copies.Look, ifAbsent: reportMissing, ifNoRedis: reportUnavailable}
 	peeking      = policy{flight: copies.Private, ifAbsent: reportNotCached, ifNoRedis: reportUnavailable}
-	refreshing   = policy{flight: copies.Refresh, want: fresh, priority: admit.Background, ifBusy: keepAsking, ifFailed: l2.Rest}
+	refreshing   = policy{flight: copies.Refresh, want: fresh, priority: admit.Background, ifBusy: keepAsking, ifFailed: l2.Rest, paced: true}
 	verifying    = policy{flight: copies.Detached, want: fresh, priority: admit.Idle}
 	warmingL1    = policy{flight: copies.Refresh, want: fresh, priority: admit.Idle, ifAbsent: justLoad, ifBusy: leaveAlone}
 	warmingRedis = policy{
@@ -78,6 +79,9 @@ func (p policy) adapt(cache *fleet.Spec, c caller) policy {
 		p = looking
 	} else if c.rules.Write != nil {
 		p = peeking
+	}
+	if c.own != nil {
+		p.paced = false
 	}
 	if cache.Strong {
 		p.trust = trustRedis

@@ -19,7 +19,7 @@ var _ = Describe("A policy", func() {
 	It("never loads for a NoLoader cache, unless the caller brings a loader", func() {
 		for _, p := range []policy{reading, refreshing} {
 			Expect(p.adapt(noLoader, caller{})).To(Equal(looking))
-			Expect(p.adapt(noLoader, caller{own: new(ownLoader)})).To(Equal(p))
+			Expect(p.adapt(noLoader, caller{own: new(ownLoader)}).ifAbsent).To(Equal(p.ifAbsent))
 		}
 	})
 

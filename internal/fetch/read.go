@@ -52,10 +52,7 @@ func (f *Fetcher) ReadToKeep(ctx context.Context, key copies.Key) copies.Answer 
 	if !f.loadsForWrite(c) {
 		return f.readOne(c, key)
 	}
-	committed, err := scope.Check(nil, scope.Rules{NoWait: true}, f.Fleet, nil)
-	if err != nil {
-		return failure(err)
-	}
+	committed, _ := scope.Check(nil, scope.Rules{NoWait: true}, f.Fleet, nil) // only a parent can make a cycle
 	defer committed.End()
 	return f.readOne(caller{ctx: withoutValues{ctx}, in: committed}, key)
 }
@@ -162,7 +159,7 @@ func (f *Fetcher) joinOrLead(c caller, reads []Read) (passed int) {
 		if refusal.Err != nil {
 			continue
 		}
-		m := f.newMiss(req, r.Key)
+		m := newMiss(req, r.Key)
 		r.flight = f.Table.Join(&m.Flight)
 		r.late, r.joined = r.flight.Loading.Load(), r.flight != &m.Flight
 		if !r.joined {

@@ -14,7 +14,7 @@ import (
 //
 //	redis_lease.go -> redis.go (the look) -> redis_examine.go -> redis_outage.go
 
-// maxRereads is how often a read is repeated after Redis has been checked.
+// maxRereads is how often a read, or a request for a lease, is repeated after Redis has been checked.
 const maxRereads = 3
 
 var errPending = errors.New("an invalidation of the key has not reached Redis")
@@ -45,8 +45,8 @@ func (b *redis) Look(ctx context.Context, req *request, batch []*miss) []outcome
 func (b *redis) leasesAtOnce(req *request, m *miss) bool {
 	plainRead := req.flight == copies.Read && req.in == nil
 	plainCache := !b.Fleet.Filtered && !b.Fleet.NoLoader
-	return b.habits.mostlyAbsent() && plainRead && plainCache &&
-		b.Table.Judge.InRoster() && b.Table.Copy(m.Key) == nil && !b.pending(m)
+	return b.habits.mostlyAbsent() && plainRead && plainCache && !b.store.Congested() &&
+		b.Table.Judge.InRoster() && b.Table.Held(m.Key) == nil && !b.pending(m)
 }
 
 // pending reports whether Redis is not worth asking, since it may have a value that this instance knows to be
@@ -101,11 +101,14 @@ func (b *redis) look(ctx context.Context, req *request, batch []*miss) []outcome
 // readOnce also returns the Redis keys whose servers are to be checked before they are read again.
 func (b *redis) readOnce(ctx context.Context, req *request, batch []*miss, rereads int) (outcomes []outcome, unsure []string) {
 	readings, unready := make([]l2.Reading, len(batch)), b.catchUp(ctx, req)
+	mayBeRefused := b.store.Congested() && rereads == maxRereads && req.in == nil && !req.background() // else work has been done for it
 	for i, m := range batch {
 		r := &readings[i]
-		r.Key, r.Extent, r.Err = b.key(m), b.habits.extent(b.Table.Judge), unready
+		r.Key, r.Extent, r.Size, r.Err = b.key(m), b.habits.extent(b.Table.Judge), b.habits.likelySize(), unready
 		if b.pending(m) {
 			r.Err = errPending
+		} else if mayBeRefused && r.Err == nil {
+			r.Err = b.store.Admit(r.Key)
 		}
 		if r.Extent == l2.Carefully && rereads == maxRereads && b.largeCopy(req, m) != nil {
 			r.Extent = l2.HeadOnly

@@ -58,7 +58,7 @@ func (b *redis) withoutRecord(req *request, m *miss, why Reason) outcome {
 			return o
 		}
 	}
-	if old := b.Table.Copy(m.Key); old != nil && clock.Now() < old.ExpiresAt {
+	if old := b.Table.Held(m.Key); old != nil && clock.Now() < old.ExpiresAt {
 		b.Table.Discard(&m.Flight) // if this is a lost message's doing, the copy must not come back in an outage
 	}
 	o := m.needs(why)

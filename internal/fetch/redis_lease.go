@@ -13,7 +13,7 @@ import (
 	"github.com/tiercache/tiercache/l2"
 )
 
-// shortRest is the rest after a failed refresh that is better waited out than given up on.
+// shortRest is the rest after a failed refresh that an instance waits out even if its own loads fail.
 const shortRest = copies.RetryEvery / 4
 
 var errLeftAlone = errors.New("tier: another instance is at work on the key, or failed a moment ago")
@@ -23,23 +23,34 @@ func (b *redis) Acquire(req *request, batch []*miss) []outcome {
 	if b.Table.Judge.BypassLeft() > 0 { // it began just now, and its Clear would not void what is loaded on these terms
 		return slices.Repeat([]outcome{{state: rerouted, backend: bypassed{local{b.Fetcher}}}}, len(batch))
 	}
-	terms.Background = req.background()
+	terms.Background, terms.Failing, terms.Size = req.background(), b.failing.Load(), b.habits.likelySize()
 	asked := make([]l2.LeaseRequest, len(batch))
 	for i, m := range batch {
-		asked[i] = l2.LeaseRequest{Key: b.key(m), Seen: m.seen, QueuedOn: m.queuedOn, Wake: b.Fleet.WakeMessage(m.Text)}
+		asked[i] = l2.LeaseRequest{Key: b.key(m), Seen: m.seen, QueuedOn: m.queuedOn, Wake: b.Fleet.WakeMessage(m.Text), Token: m.lastToken}
 		m.began, m.stamp = clock.Now(), terms.Stamp
 	}
+	replies := b.store.AcquireEach(context.Background(), terms, asked)
+	var unsure []string
+	for i := range replies {
+		if replies[i].Err != nil && !errors.Is(replies[i].Err, l2.ErrBacklog) {
+			unsure = append(unsure, asked[i].Key)
+		}
+	}
+	if len(unsure) > 0 {
+		b.awaitChecks(b.Tasks.Life, unsure)
+	}
 	outcomes := make([]outcome, len(batch))
-	for i, reply := range b.store.AcquireEach(context.Background(), terms, asked) {
-		outcomes[i] = b.afterAsking(req, batch[i], &reply)
+	for i := range replies {
+		outcomes[i] = b.afterAsking(req, batch[i], &replies[i])
 	}
 	return outcomes
 }
 
 func (b *redis) afterAsking(req *request, m *miss, reply *l2.LeaseReply) outcome {
-	switch {
-	case l2.IsTimeout(reply.Err) && b.habits.large.Load() && b.awaitCheck(b.Tasks.Life, b.key(m)) == nil:
-		return outcome{state: busy} // another's large value was in the way
+	switch m.lastToken = reply.Unanswered; {
+	case reply.Err != nil && !errors.Is(reply.Err, l2.ErrBacklog) && m.unanswered < maxRereads && b.store.Reaches(b.key(m)):
+		m.unanswered++
+		return outcome{state: needsLease} // one slow reply is no outage
 	case reply.Err != nil:
 		return b.withoutRedis(req, m, reply.Err)
 	case reply.Status == l2.Changed:
@@ -74,7 +85,7 @@ func (b *redis) whileBusy(req *request, m *miss, reply *l2.LeaseReply) outcome {
 		m.locked, m.reason = reply.Status == l2.Locked, wasLocked
 		m.Withdraw()
 		return outcome{state: rerouted, backend: local{b.Fetcher}}
-	case req.ifBusy == leaveAlone, reply.Status == l2.Resting && reply.Left > shortRest:
+	case req.ifBusy == leaveAlone, reply.Status == l2.Resting && reply.Left > shortRest && b.failing.Load():
 		return failed(errLeftAlone)
 	case req.ifBusy == queueUp && reply.Status == l2.Locked:
 		m.queuedOn = reply.Lock

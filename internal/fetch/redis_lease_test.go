@@ -12,14 +12,16 @@ import (
 var _ = DescribeTable("A miss whose key is taken", func(p policy, reply l2.LeaseReply, want state, queuedOn l2.Token) {
 	m := new(miss)
 	reply.Lock = "the writer's"
-	Expect(new(redis).whileBusy(&request{policy: p}, m, &reply).state).To(Equal(want))
+	b := &redis{Fetcher: new(Fetcher)}
+	b.failing.Store(true)
+	Expect(b.whileBusy(&request{policy: p}, m, &reply).state).To(Equal(want))
 	Expect(m.queuedOn).To(Equal(queuedOn))
 },
 	Entry("waits for another's load", reading, l2.LeaseReply{Status: l2.Busy}, busy, l2.Token("")),
 	Entry("queues behind a writer", reading, l2.LeaseReply{Status: l2.Locked}, busy, l2.Token("the writer's")),
 	Entry("holds up no later writer for a refresh", refreshing, l2.LeaseReply{Status: l2.Locked}, busy, l2.Token("")),
-	Entry("waits out the end of a rest", refreshing, l2.LeaseReply{Status: l2.Resting, Left: shortRest}, busy, l2.Token("")),
-	Entry("gives up on a long one", refreshing, l2.LeaseReply{Status: l2.Resting, Left: time.Second}, answered, l2.Token("")),
+	Entry("waits out the end of a rest, though its own loads fail", refreshing, l2.LeaseReply{Status: l2.Resting, Left: shortRest}, busy, l2.Token("")),
+	Entry("then gives up on a long one", refreshing, l2.LeaseReply{Status: l2.Resting, Left: time.Second}, answered, l2.Token("")),
 	Entry("is left alone by Warm", warmingRedis, l2.LeaseReply{Status: l2.Busy}, answered, l2.Token("")),
 )
 

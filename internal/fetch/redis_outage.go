@@ -23,15 +23,16 @@ func (b *redis) afterFailedRead(req *request, m *miss, cause error, mayReread bo
 			return o
 		}
 	case errors.Is(cause, errPending): // Redis is there, but has a value that this instance has invalidated
-	case errors.Is(cause, l2.ErrBehind): // it is being checked for lost writes
+	case errors.Is(cause, l2.ErrBehind), errors.Is(cause, l2.ErrDown): // it is being checked for lost writes, or has just come back
 		worthRereading = true
-	case errors.Is(cause, l2.ErrDown): // it has just come back
-		worthRereading = b.Table.Live(b.spareCopy(req, m), clock.Now())
-	default: // one slow or failed reply
+	default: // one slow or failed reply, or no place in the queue
+		if l2.IsTimeout(cause) {
+			b.habits.sawNothingInTime()
+		}
 		if o, served := b.standIn(req, m, copies.RedisSlow); served {
 			return o
 		}
-		worthRereading = b.Table.Live(b.spareCopy(req, m), clock.Now()) || b.habits.large.Load()
+		worthRereading = !errors.Is(cause, l2.ErrBacklog)
 	}
 	if worthRereading && mayReread {
 		return outcome{state: needsReread}
@@ -44,7 +45,7 @@ func (b *redis) spareCopy(req *request, m *miss) *copies.Item {
 	if req.trust != trustCopies {
 		return nil
 	}
-	return b.Table.Copy(m.Key)
+	return b.Table.Held(m.Key)
 }
 
 // standIn answers with the copy that Redis was to confirm, if that is allowed. The copy is installed
@@ -75,6 +76,8 @@ func (b *redis) withoutRedis(req *request, m *miss, cause error) outcome {
 	switch {
 	case !req.loads() && errors.Is(cause, errPending): // so it is known to be gone
 		return m.needs(wasAbsent)
+	case errors.Is(cause, l2.ErrBacklog): // the trouble is this instance's, and the database is not to have it
+		return failed(cause)
 	case req.ifNoRedis == reportUnavailable:
 		return failed(b.unavailable(cause))
 	case b.Fleet.Strong: // no lock holds this load off, so it is only for those already waiting

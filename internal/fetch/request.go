@@ -54,6 +54,8 @@ type miss struct {
 	losses      uint64   // fleet.Remote.Losses before Redis was asked
 	spare       l2.Spare // what the invalidations that are pending would leave
 	queuedOn    l2.Token // the lock that it last waited for
+	unanswered  int      // its requests for a lease that got no reply
+	lastToken   l2.Token // of the last request, if it was one of those
 	lease       l2.Lease
 	intact      bool // seen was still there when the lease was granted
 	readersTurn bool // a writer waits for its lease
@@ -68,7 +70,7 @@ func (f *Fetcher) newRequest(c caller, p policy) *request {
 	return req
 }
 
-func (f *Fetcher) newMiss(req *request, key copies.Key) *miss {
+func newMiss(req *request, key copies.Key) *miss {
 	return &miss{Flight: copies.Flight{Key: key, Kind: req.flight}}
 }
 

@@ -36,6 +36,7 @@ type heart struct {
 	beating    *semaphore.Weighted // held from join to finish, and guards the rest
 	newEpoch   clock.Time          // when Redis last began one
 	restoreLog rate.Sometimes
+	strainLog  strainLog
 }
 
 // Sync waits for a heartbeat that begins after the call. The ledger and the fleet's settings are then up to date.
@@ -114,6 +115,7 @@ func (b *beat) finish(ctx context.Context, checked l2.Checked, err error) error 
 		err = b.mirror(ctx, checked.Control)
 	}
 	b.round.end(err)
+	b.strainLog.report(b.Remote)
 	if errors.Is(err, l2.ErrRestoring) { // the ledger lacks nothing meanwhile
 		b.kickIn(probeEvery)
 		return nil

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/tiercache/tiercache/internal/clock"
 	"github.com/tiercache/tiercache/internal/fleet/health"
@@ -48,6 +49,7 @@ type Health struct {
 	Replayed    uint64
 	MastersDown []string
 	Logs        []LogHealth
+	Strain
 }
 
 // LogHealth is the state of one master's log, as of its last check.
@@ -58,7 +60,7 @@ type LogHealth struct {
 
 // Health returns the state of the connection.
 func (r *Remote) Health() Health {
-	h := Health{Deferred: int(r.owed.Load()), Replayed: r.replayed.Load(), MastersDown: r.masters.down()}
+	h := Health{Deferred: int(r.owed.Load()), Replayed: r.replayed.Load(), MastersDown: r.masters.down(), Strain: r.strain()}
 	for _, m := range r.masters.all() {
 		if s := m.state(); s.Home && s.term != 0 {
 			h.Logs = append(h.Logs, LogHealth{s.Addr, s.term, s.behind})
@@ -123,10 +125,10 @@ func (r *Remote) setLink(cause error) {
 		l.hearing.Lose(now, 0)
 	case health.Recovered:
 		r.node.Log.Info("tier: Redis is available again")
-		l.hearing.Expect(now, beatEvery+r.timeout) // the subscription may have died with Redis
+		l.hearing.Expect(now, beatEvery+r.handshakeTime()) // the subscription may have died with Redis
 		defer r.resume()
 	case health.Connected:
-		l.hearing.Expect(now, health.EchoLimit+r.timeout)
+		l.hearing.Expect(now, health.EchoLimit+r.handshakeTime())
 		defer r.resume()
 	case health.Unchanged:
 		if cause == nil && !l.deafNoted && l.hearing.DeafFor(now) > beatEvery {
@@ -137,6 +139,9 @@ func (r *Remote) setLink(cause error) {
 	r.Store.Suspend(!l.breaker.Up())
 	r.applyMode()
 }
+
+// handshakeTime is what a new subscription may take.
+func (r *Remote) handshakeTime() time.Duration { return r.timeout + r.Store.LoginTime() }
 
 // resume starts what waited for Redis.
 func (r *Remote) resume() {
@@ -187,7 +192,7 @@ func (r *Remote) loseHearing() {
 	if l.hearing.Hears() {
 		r.masters.kick()
 	}
-	l.hearing.Lose(clock.Now(), health.EchoLimit+r.timeout) // allows for the handshake of a new subscription
+	l.hearing.Lose(clock.Now(), health.EchoLimit+r.handshakeTime())
 	r.applyMode()
 }
 

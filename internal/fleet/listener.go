@@ -18,7 +18,9 @@ type listener struct{ *Remote }
 func (r listener) Subscribed() { r.masters.kick() }
 
 func (r listener) Lost(err error) {
-	err = r.explain(err)
+	if err = r.explain(err); !errors.Is(err, errNoEcho) { // that one may be this process's doing
+		r.Store.Suspect()
+	}
 	r.link.mu.Lock()
 	defer r.link.mu.Unlock()
 	if r.link.hearing.Hears() {

@@ -14,12 +14,16 @@ import (
 	"github.com/tiercache/tiercache/l2"
 )
 
-// lockCheckEvery is how often a waiter that is not woken asks again.
-const lockCheckEvery = time.Second
+const (
+	// lockCheckEvery is how often a waiter that is not woken asks again.
+	lockCheckEvery = time.Second
+	// What is asked for past a conflict has to be given back, so a wide Update asks for a stretch of keys at a time.
+	firstStretch, shortestStretch = 128, 8
+)
 
 var errLockLost = errors.New("tier: the Update's lock was lost")
 
-// lock implements destination. It asks for every key at once. On a conflict it keeps only the keys before
+// lock implements destination. It asks for many keys at once. On a conflict it keeps only the keys before
 // that one and waits there, so writers cannot deadlock.
 func (r *Remote) lock(ctx context.Context, l *Lock) (stopRenewing func(), err error) {
 	stopRenewing = l2.Renewing(func(ctx context.Context) { r.renew(ctx, l) })
@@ -35,8 +39,8 @@ func (r *Remote) lock(ctx context.Context, l *Lock) (stopRenewing func(), err er
 	defer func() { wakeUps.Stop() }()
 	var behind holder
 
-	for next := 0; next < len(l.keys); {
-		asked := l.keys[next:]
+	for next, stretch, lastConflict := 0, firstStretch, 0; next < len(l.keys); {
+		asked := l.keys[next:min(next+stretch, len(l.keys))]
 		if wakeUps != nil {
 			asked = asked[:1]
 		}
@@ -47,16 +51,19 @@ func (r *Remote) lock(ctx context.Context, l *Lock) (stopRenewing func(), err er
 			return stopRenewing, heldTooLong{behind.key}
 		case err == nil:
 			answered = clock.Now()
-		case errors.Is(err, l2.ErrDown), clock.Now().Sub(answered) > r.Patience():
+		case errors.Is(err, l2.ErrDown), errors.Is(err, l2.ErrBacklog), clock.Now().Sub(answered) > r.Patience():
 			return stopRenewing, err
 		default: // one slow reply is no outage: a heartbeat decides
 			_, busy = r.AwaitCheck(ctx, r.Store.Key(l.keys[next].Cache, l.keys[next].Text)), deafPollEvery
 		}
 		switch {
+		case taken == len(asked) && wakeUps == nil:
+			stretch *= 2
 		case taken == len(asked):
 			wakeUps.Stop()
 			wakeUps = nil
 		case wakeUps == nil: // ask once more, now that a wake-up cannot be missed
+			stretch, lastConflict = max(next-lastConflict, shortestStretch), next
 			wakeUps = l.keys[next].cache.WakeUps(l.keys[next].Text)
 		case !wakeUps.Wait(ctx, min(busy, lockCheckEvery)):
 			return stopRenewing, ctx.Err()

@@ -178,7 +178,7 @@ func runs[T any](all []T, way func(T) route) iter.Seq[[]T] {
 // keepRenewing returns what stops that. A round that is under way may finish until ctx ends, since the marks that
 // it leaves must be known to be lifted.
 func (w *Running) keepRenewing() (stop func(ctx context.Context)) {
-	rounds, abandon := context.WithCancel(context.Background())
+	rounds, abandon := context.WithCancel(l2.Keeping(context.Background()))
 	stopRounds := l2.Renewing(func(context.Context) { w.renewMarks(rounds) })
 	return func(ctx context.Context) {
 		defer abandon()

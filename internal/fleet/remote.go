@@ -92,6 +92,10 @@ func connect(n *Node, cfg Config) (err error) {
 // awaitWelcome fails only if Redis answers, and will not have this instance as it is set up.
 func (r *Remote) awaitWelcome(ctx context.Context) (err error) {
 	r.link.decided.Wait(ctx, min(max(startWait, 3*r.timeout), 4*startWait))
+	// Logging in or reading many tags may take longer. Until Redis has answered or failed, every read would be a load.
+	for h := r.Health(); !h.Redis && h.Err == nil && r.link.refusal.Load() == nil; h = r.Health() {
+		r.link.decided.Wait(ctx, deafPollEvery)
+	}
 	if refusal := r.link.refusal.Load(); refusal != nil && r.node.Ledger.Mode() != health.Healthy {
 		err = *refusal
 	}

@@ -21,6 +21,9 @@ func (r *Remote) send(ctx context.Context, ch change) (sent receipt) {
 		}
 		return sent
 	}
+	if ch.unlocks { // nothing renews the locks meanwhile
+		ctx = l2.Keeping(ctx)
+	}
 	keys := invalidations(ch.keys)
 	for _, key := range ch.keys {
 		if sent.err = r.awaitTurn(ctx, key.cache, key.Text); sent.err != nil {
@@ -112,10 +115,9 @@ func (r *Remote) sendKeys(ctx context.Context, keys []outbox.Invalidation) []l2.
 
 func (r *Remote) sendValue(ctx context.Context, key outbox.Invalidation, record *l2.Record) (stored bool, err error) {
 	if err = r.addToFilters(ctx, []outbox.Invalidation{key})[key.Cache]; err == nil {
-		deadline := clock.Now().Add(2 * r.Store.Timeout(len(record.Payload))) // one round trip to queue behind, and its own
-		stored, err = r.Store.Set(ctx, key.Change, record, deadline)
-		if !errors.Is(err, l2.ErrDown) { // it may yet arrive, and the replay must come after it
-			key.NotBefore = deadline.Add(r.Store.Clock.Error())
+		var until clock.Time
+		if stored, until, err = r.Store.Set(ctx, key.Change, record); until != 0 { // it may yet arrive, and the replay must come after it
+			key.NotBefore = until.Add(r.Store.Clock.Error())
 		}
 	}
 	if err != nil {
@@ -158,5 +160,5 @@ func (r *Remote) DeclareLargeValues(ctx context.Context, c *Cache) {
 
 // confirm implements destination.
 func (r *Remote) confirm(ctx context.Context, notices []*invalidation.Message, rosterRequired bool) error {
-	return r.acks.Await(ctx, r.Store.RequestAcks, notices, rosterRequired)
+	return r.acks.Await(l2.Keeping(ctx), r.Store.RequestAcks, notices, rosterRequired)
 }

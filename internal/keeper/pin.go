@@ -66,8 +66,8 @@ func (k *Keeper) AnyPin() *copies.Item {
 	return nil
 }
 
-// Pinned returns a key's current item if it is pinned, or nil.
-func (k *Keeper) Pinned(text string) *copies.Item {
+// Held implements copies.Follower.
+func (k *Keeper) Held(text string) *copies.Item {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	if p := k.pins[text]; p != nil {

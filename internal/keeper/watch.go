@@ -53,6 +53,10 @@ func (k *Keeper) Watch(ctx context.Context, key copies.Key, read func() copies.A
 				late = time.After(overdue)
 			}
 		case <-late:
+			if k.fetcher.Queued(key) { // a read would only jump the queue, with every other watch
+				late = time.After(overdue)
+				continue
+			}
 			late = nil
 			_, changed = k.Next(p)
 			if a := read(); a.Err == nil && !show(a.Item) {

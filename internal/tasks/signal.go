@@ -2,6 +2,7 @@ package tasks
 
 import (
 	"context"
+	"runtime"
 	"time"
 )
 
@@ -48,3 +49,7 @@ func Await(ctx context.Context, ready <-chan struct{}) error {
 		return ctx.Err()
 	}
 }
+
+// Yield lets the goroutines that are ready run first. The simulation replaces it, to starve the instance that
+// has a certain Redis client.
+var Yield = func(any) { runtime.Gosched() }

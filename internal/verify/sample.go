@@ -57,7 +57,7 @@ func (s *sampler) next() *copies.Item {
 
 // heldOutsideL1 returns what a pin or a derived value has for a key, or nil.
 func (s *sampler) heldOutsideL1(key copies.Key) *copies.Item {
-	return cmp.Or(s.keeper.Pinned(key.Text), s.source().Held(key.Text))
+	return cmp.Or(s.keeper.Held(key.Text), s.source().Held(key.Text))
 }
 
 func (s *sampler) drawRejected() *copies.Item {

@@ -1,6 +1,6 @@
 -- acquire: takes the lease on a key, unless there is something to read or to wait for.
 local channel, wake, token, seen, queuedOn = ARGV[1], ARGV[2], ARGV[3], ARGV[4], ARGV[5]
-local epoch, counter, cleared, background = tonumber(ARGV[6]), tonumber(ARGV[7]), tonumber(ARGV[8]), ARGV[9] == '1'
+local epoch, counter, cleared, background = tonumber(ARGV[6]), tonumber(ARGV[7]), tonumber(ARGV[8]), ARGV[9] ~= 'now'
 local GRANTED, CHANGED, BUSY, LOCKED, RESTING = 0, 1, 2, 3, 4
 
 local function granted() return { GRANTED, guard.since, math.max(guard.marker - now, 0), '', head ~= '' and head == seen and 1 or 0, guard.kind == TURN and 1 or 0 } end
@@ -39,7 +39,8 @@ if leased() and guard.epoch >= epoch and guard.counter >= cleared then
   return { BUSY, 0, guard.deadline - now, '' }
 end
 
-if guard.kind == REST and background then return { RESTING, 0, guard.deadline - now, '' } end
+local restLeft = guard.deadline - now - (ARGV[9] == 'soon' and TURN_TIME or 0) -- whoever has failed goes last
+if guard.kind == REST and background and restLeft > 0 then return { RESTING, 0, restLeft, '' } end
 
 guard.kind = readersTurn() and TURN or LEASE
 leaveQueue()

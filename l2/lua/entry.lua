@@ -103,9 +103,10 @@ local function insist(write, ...)
   return write(...)
 end
 
--- saveGuard stores the guard and keeps the record, in place where it can.
+-- saveGuard stores the guard and keeps the record, in place where it can. A full server takes it too: it is
+-- small and brief, and without leases every read of the key would be a load.
 local function saveGuard()
-  if head == '' then return save('') end
+  if head == '' then return clear() end
   if start == 2 or (guardEnd() <= now and not large()) then return insist(save, redis.call('GETRANGE', key, start, -1)) end
   local reply, ms = insist(redis.pcall, 'SETRANGE', key, 0, guardBytes()), life(head)
   if ms then redis.call('PEXPIRE', key, whole(ms)) end

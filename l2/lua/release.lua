@@ -13,10 +13,7 @@ if guard.kind == TURN then
 end
 vacate()
 if action == 'rest' then guard.kind, guard.deadline = REST, now + REST_TIME end
-if action == 'drop' then
-  clear()
-elseif refused(action == 'fill' and insist(save, record) or saveGuard()) then
-  clear()
-end
+local noRoom = action ~= 'drop' and refused(action == 'fill' and insist(save, record) or saveGuard())
+if action == 'drop' or noRoom then clear() end
 if watched then redis.call('PUBLISH', channel, wake) end
-return { 1 }
+return { 1, noRoom and 1 or 0 }

@@ -46,6 +46,26 @@ groups:
         annotations:
           summary: "Redis has lost writes. Their invalidations were replayed, but NoLoader values stored then are gone."
 
+      - alert: TiercacheRedisFull
+        expr: sum by (job) (rate(tiercache_redis_full_total[5m])) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "Redis is full, so each instance loads new keys for itself."
+
+      - alert: TiercacheProcessStarved
+        expr: rate(tiercache_process_starved_total[5m]) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} is short of CPU, and reads Redis's replies late."
+
+      - alert: TiercacheQueueRefusing
+        expr: rate(tiercache_queue_refused_total[5m]) > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} is asked more than it can carry to Redis, and keeps refusing calls."
+
       - alert: TiercacheLoaderFailing
         expr: rate(tiercache_load_errors_total[5m]) > 0
         for: 5m

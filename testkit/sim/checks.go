@@ -46,6 +46,7 @@ func (f *fleet) check() []Violation {
 	c.checkUpdates()
 	c.checkTransactions()
 	c.checkLoads()
+	c.checkBatches()
 	c.checkMismatches()
 	c.checkLinearizable()
 	return c.found
@@ -61,6 +62,9 @@ func (c *checker) violate(promise string, row int, since time.Duration, s span, 
 
 // struck reports whether a fault that does one of the harms was under way between two times.
 func (c *checker) struck(from, to time.Duration, harms ...harm) bool {
+	if slices.Contains(harms, slows) {
+		harms = append(harms, delays)
+	}
 	return slices.ContainsFunc(c.faults, func(f *fault) bool { return slices.Contains(harms, f.harm) && f.touches(from, to) })
 }
 

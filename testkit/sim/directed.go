@@ -46,6 +46,11 @@ var directedPlans = []plan{
 		faults:  faultsNamed("a kill", "a kill", "a hurried Close", "a kill"),
 	},
 	{
+		topology: testenv.Standalone,
+		actions:  actionsNamed("GetMany", "Delete"),
+		faults:   faultsNamed("a narrow link", "a starved instance"),
+	},
+	{
 		topology: testenv.Cluster, sessions: true,
 		actions: actionsNamed("Delete", "Set"),
 		faults:  faultsNamed("a migrating log", "a full server", "a lagging replica"),

@@ -12,6 +12,7 @@ type harm int
 
 const (
 	harmless      harm = iota // nothing
+	delays                    // an instance is slow: as slows, but it is no reason for a load
 	slows                     // one command is late, lost or repeated
 	losesMessages             // an instance may serve its copy until its heartbeat finds the gap
 	failsLoads
@@ -43,6 +44,7 @@ type fault struct {
 
 	deserter   *instance // ended while Redis was away
 	broadcasts int       // heard while a server was full
+	reloads    int       // of a narrow link's batch
 }
 
 const deposedMaster = "a deposed master"
@@ -65,6 +67,8 @@ var (
 		{"a cut link", interrupts, breakLink((*testenv.Link).Cut)},
 		{"a silent link", interrupts, breakLink((*testenv.Link).Silence)},
 		{"a slow bus", interrupts, breakLink(func(l *testenv.Link, _ testenv.Conns) { l.Delay(testenv.Subscriptions, 300*time.Millisecond) })},
+		{"a starved instance", delays, starve},
+		{"a narrow link", delays, narrowLink},
 		{"a pause", interrupts, pause},
 		aKill,
 		aClose,

@@ -106,7 +106,7 @@ func (c *checker) due(w write) (promise string, at time.Duration) {
 	case w.call == "bypassed write" && !c.struck(w.began.at-bypassLength-settleTime, w.ended.at+bypassLength, slows, losesKey, interrupts, losesWrites):
 		return "Bypass answers from the loader", w.ended.at + c.plan.replicaLag + 2*bypassDelay // a pin reloads once a second
 	case finished && w.err == nil:
-		return "Others follow", w.ended.at + busDelay
+		return "Others follow", w.ended.at + c.delayAt(w.ended.at)
 	case w.call == "timed-out Update" && c.tookLock(w) && c.survives(w.by, w.ended.at):
 		return "A late commit is seen", w.ended.at + lateCommit + settleTime
 	case !finished && w.call == "Update" && c.tookLock(w):

@@ -48,7 +48,7 @@ func (c *checker) remembered(w write, loss *fault) bool {
 
 // heard reports whether nothing can have kept a write's broadcast from an instance.
 func (c *checker) heard(i *instance, w write) bool {
-	arrived := w.ended.at + busDelay
+	arrived := w.ended.at + c.delayAt(w.ended.at)
 	if w.err != nil || w.by.life.ended.at < arrived || w.began.at < i.life.began.at+time.Second {
 		return false
 	}

@@ -64,8 +64,9 @@ func (l *Link) SilenceOpen(which Conns) {
 
 // Heal ends every fault and message filter. Traps stay as they are.
 func (l *Link) Heal() {
+	l.endStarving()
 	l.mu.Lock()
-	l.filters = nil
+	l.filters, l.bandwidth = nil, 0
 	l.mu.Unlock()
 	l.setFault(All, fault{})
 }

@@ -9,6 +9,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"syscall"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 
@@ -35,6 +36,8 @@ type Link struct {
 	filters   []*MessageFilter
 	recorders []*Recorder
 	traffic   Traffic
+	bandwidth int // 0: unlimited
+	busyUntil time.Time
 }
 
 // NewLink returns a healthy link to the endpoint.
@@ -71,6 +74,7 @@ func (l *Link) Client(configure ...func(*redis.UniversalOptions)) redis.Universa
 // Close ends the link's clients, connections and goroutines. What is still held
 // is never delivered. It may be called twice.
 func (l *Link) Close() {
+	l.endStarving()
 	l.mu.Lock()
 	if !l.isClosed() {
 		close(l.closed)

@@ -39,8 +39,8 @@ type exchange struct {
 func (c *proxied) run() {
 	requests, replies := make(chan *frame, 1024), make(chan *frame, 1024)
 	var pumps sync.WaitGroup
-	pumps.Go(func() { readFrames(c.client, requests, c.noteRequest) })
-	pumps.Go(func() { readFrames(c.server, replies, func(*frame) {}) })
+	pumps.Go(func() { c.readFrames(c.client, requests, c.noteRequest) })
+	pumps.Go(func() { c.readFrames(c.server, replies, func(*frame) {}) })
 	pumps.Go(func() {
 		deliverFrames(requests, c.server, c.forwardRequest)
 		c.link.mu.Lock()
@@ -62,7 +62,7 @@ func (c *proxied) run() {
 	delete(c.link.conns, c)
 }
 
-func readFrames(from net.Conn, to chan<- *frame, note func(*frame)) {
+func (c *proxied) readFrames(from net.Conn, to chan<- *frame, note func(*frame)) {
 	defer close(to)
 	r := bufio.NewReader(from)
 	for {
@@ -70,7 +70,7 @@ func readFrames(from net.Conn, to chan<- *frame, note func(*frame)) {
 		if f.read(r) != nil {
 			return
 		}
-		f.arrived = time.Now()
+		f.arrived = c.link.carry(f)
 		note(f)
 		to <- f
 	}

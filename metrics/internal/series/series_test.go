@@ -68,6 +68,7 @@ var _ = Describe("the list of metrics", func() {
 			"RedisUp": "tiercache.redis.up", "BusUp": "tiercache.bus.up", "Deferred": "tiercache.invalidations.deferred",
 			"MastersDown": "tiercache.redis.master_down/x", "LocalOnly": "", "Caches": "",
 			"Replayed": "tiercache.invalidations.replayed", "Logs": "tiercache.log.term/xtiercache.log.behind/y",
+			"RedisFull": "tiercache.redis.full", "Starved": "tiercache.process.starved", "QueueRefused": "tiercache.queue.refused",
 		}))
 	})
 })

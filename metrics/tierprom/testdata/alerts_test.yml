@@ -224,3 +224,30 @@ tests:
           - exp_labels: {kind: stream, origin: a, severity: warning}
             exp_annotations: {summary: "The stream feed a met changes that it cannot read."}
       - {alertname: TiercacheFeedUnreadable, eval_time: 20m}
+
+  - interval: 1m
+    input_series:
+      - {series: 'tiercache_redis_full_total{job="game",instance="a"}', values: 0 0 0 5 5x20}
+      - {series: 'tiercache_process_starved_total{instance="a"}', values: 0+3x20}
+      - {series: 'tiercache_process_starved_total{instance="b"}', values: 0 0 0 1x20}
+      - {series: 'tiercache_queue_refused_total{instance="a"}', values: 0+900x20}
+      - {series: 'tiercache_queue_refused_total{instance="b"}', values: 0 0 0 900x20}
+    alert_rule_test:
+      - {alertname: TiercacheRedisFull, eval_time: 2m}
+      - alertname: TiercacheRedisFull
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {job: game, severity: critical}
+            exp_annotations: {summary: "Redis is full, so each instance loads new keys for itself."}
+      - {alertname: TiercacheProcessStarved, eval_time: 7m}
+      - alertname: TiercacheProcessStarved
+        eval_time: 13m
+        exp_alerts:
+          - exp_labels: {instance: a, severity: warning}
+            exp_annotations: {summary: "a is short of CPU, and reads Redis's replies late."}
+      - {alertname: TiercacheQueueRefusing, eval_time: 4m}
+      - alertname: TiercacheQueueRefusing
+        eval_time: 8m
+        exp_alerts:
+          - exp_labels: {instance: a, severity: critical}
+            exp_annotations: {summary: "a is asked more than it can carry to Redis, and keeps refusing calls."}

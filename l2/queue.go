@@ -1,0 +1,99 @@
+package l2
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/tiercache/tiercache/internal/admit"
+)
+
+const (
+	maxTrips     = 4 // under way at once; what arrives meanwhile shares the next one
+	keepingTrips = 2 // more, for what keeps promises
+	maxTripItems = 256
+	maxTripBytes = 1 << 20
+	maxQueued    = 1024 // trips in a lane
+
+	// Reads are refused while they would wait this long, or that many times RedisTimeout, behind that many trips at least.
+	longestWait, longestWaitInTimeouts, shortQueue = 250 * time.Millisecond, 2, 16
+)
+
+// ErrBacklog means that nothing was sent, because this instance asks more of Redis than it can carry.
+var ErrBacklog = fmt.Errorf("%w: too many commands are waiting for their turn to go to Redis", admit.ErrOverloaded)
+
+// lane keeps one kind of work from waiting behind another.
+type lane uint8
+
+const (
+	reading lane = iota // and the leases and fills that follow reads
+	writing
+	keeping // renewals, unlocks and acknowledgements
+	lanes
+)
+
+type keepingKey struct{}
+
+// Keeping marks a context whose commands keep a promise alive. They wait behind no other work.
+func Keeping(ctx context.Context) context.Context { return context.WithValue(ctx, keepingKey{}, true) }
+
+// laneOf is the lane of a call that is made with a context.
+func laneOf(ctx context.Context, writes bool) lane {
+	switch {
+	case ctx.Value(keepingKey{}) != nil:
+		return keeping
+	case writes:
+		return writing
+	}
+	return reading
+}
+
+// queue is the trips that wait for a runner.
+type queue struct {
+	waiting  [lanes][]*trip
+	lastTurn lane          // reading or writing
+	tripTime time.Duration // a running average
+}
+
+func (q *queue) ordinary() int { return len(q.waiting[reading]) + len(q.waiting[writing]) }
+
+// withRoom returns a trip that more can join, or nil. Reads and writes share one while nothing else waits.
+func (q *queue) withRoom(l lane) *trip {
+	if l != keeping && len(q.waiting[l]) == 0 && q.ordinary() == 1 {
+		l = l.other()
+	}
+	if n := len(q.waiting[l]); n > 0 && q.waiting[l][n-1].hasRoom() {
+		return q.waiting[l][n-1]
+	}
+	return nil
+}
+
+func (l lane) other() lane { return reading + writing - l }
+
+// due reports whether a trip may begin beside so many others.
+func (q *queue) due(underWay int) bool {
+	return (len(q.waiting[keeping]) > 0 && underWay < maxTrips+keepingTrips) || (q.ordinary() > 0 && underWay < maxTrips)
+}
+
+// pop takes the trip that is due. Reads and writes take turns.
+func (q *queue) pop() *trip {
+	l := keeping
+	if len(q.waiting[keeping]) == 0 {
+		if len(q.waiting[q.lastTurn.other()]) > 0 {
+			q.lastTurn = q.lastTurn.other()
+		}
+		l = q.lastTurn
+	}
+	t := q.waiting[l][0]
+	q.waiting[l] = append(q.waiting[l][:0], q.waiting[l][1:]...)
+	return t
+}
+
+func (q *queue) noteTrip(took time.Duration) { q.tripTime += (took - q.tripTime) / 8 }
+
+// congested reports whether a new read would wait too long.
+func (q *queue) congested(timeout time.Duration) bool {
+	reads := len(q.waiting[reading])
+	ahead := reads + min(reads, len(q.waiting[writing]))
+	return reads >= shortQueue && q.tripTime*time.Duration(ahead)/maxTrips > max(longestWait, longestWaitInTimeouts*timeout)
+}
