@@ -17,6 +17,13 @@ import (
 // promptly is how late a caller may learn that its context was cancelled.
 const promptly = 100 * time.Millisecond
 
+// idle is a hint that takeIdle may succeed.
+func (p *pipe) idle() bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.running == 0
+}
+
 // takeIdle takes a runner's place. go-redis ends a read at a deadline but not on cancellation, so a caller that
 // can be cancelled qualifies only if the timeout is short, or if it has chosen that behaviour for its own commands.
 func (p *pipe) takeIdle(ctx context.Context) bool {

@@ -4,12 +4,8 @@ import (
 	"cmp"
 	"context"
 	"encoding/binary"
-	"slices"
 	"time"
 )
-
-// renewEvery is how often a holder renews. A lease or lock lapses 2 s after its last renewal.
-const renewEvery = 500 * time.Millisecond
 
 // Lease is the right to fill a key, or its exclusive lock.
 type Lease struct {
@@ -38,14 +34,14 @@ type Terms struct {
 }
 
 // urgency is as lua/acquire.lua spells it.
-func (t *Terms) urgency() string {
+func (t *Terms) urgency() byte {
 	switch {
 	case !t.Background:
-		return "now"
+		return 'n'
 	case t.Failing:
-		return "last"
+		return 'l'
 	}
-	return "soon"
+	return 's'
 }
 
 // Status is the answer to a LeaseRequest.
@@ -76,87 +72,51 @@ type LeaseReply struct {
 
 // AcquireEach answers each request. They may fail one by one, as they do when a master is down.
 func (s *Store) AcquireEach(ctx context.Context, terms Terms, requests []LeaseRequest) []LeaseReply {
-	token, epoch, counter := NewToken(), digits(terms.Stamp.Epoch), digits(terms.Stamp.Counter)
-	calls := make([]*call, len(requests))
-	for i, c := range requests {
-		calls[i] = acquireScript.call([]string{c.Key}, s.channel, c.Wake, string(cmp.Or(c.Token, token)), c.Seen.head(), string(c.QueuedOn),
-			epoch, counter, terms.Cleared, terms.urgency())
-		calls[i].verified, calls[i].size = true, terms.Size
+	fresh, parts := NewToken(), make([]part, len(requests))
+	for i, r := range requests {
+		head := r.Seen.head()
+		fields := append(make([]byte, 0, 256), cmp.Or(r.Token, fresh)...)
+		fields = appendDigits(appendDigits(appendDigits(fields, terms.Stamp.Epoch), terms.Stamp.Counter), terms.Cleared)
+		fields = append(append(fields, cmp.Or(r.QueuedOn, nobody)...), terms.urgency(), byte(len(head)))
+		parts[i] = part{key: r.Key, fields: string(append(append(fields, head...), r.Wake...)), size: terms.Size}
 	}
-	_ = s.do(ctx, calls...) // each has its own failure
+	s.doParts(ctx, acquireScript, parts)
 	replies := make([]LeaseReply, len(requests))
-	for i, c := range calls {
-		token := cmp.Or(requests[i].Token, token)
-		if c.failure != nil {
-			replies[i] = LeaseReply{Err: c.failure, Unanswered: token}
-			continue
-		}
-		r := c.reply()
-		g := LeaseReply{Status: Status(r.int(0)), Left: micros(r.int(2))}
-		switch g.Status {
-		case Granted:
-			g.Lease = Lease{Key: requests[i].Key, Token: token, since: r.int(1)}
-			g.Intact, g.ReadersTurn = r.int(4) == 1, r.int(5) == 1
-		case Changed:
-			if g.Entry = parseEntry(r.text(3)); c.trip.behind != nil {
-				g.Entry, g.Behind = Entry{}, true
-			} else if r.text(3) == "" {
-				g.Entry, g.Err = s.readLarge(ctx, requests[i].Key)
-			}
-		case Locked:
-			g.Lock = Token(r.text(3))
-		}
-		replies[i] = g
+	for i := range parts {
+		replies[i] = s.leaseReply(ctx, &parts[i], cmp.Or(requests[i].Token, fresh))
 	}
 	return replies
 }
 
-// KeepAlive renews the leases until stop is called. One that is lost shows when it is released.
-func (s *Store) KeepAlive(leases ...Lease) (stop func()) {
-	return Renewing(func(ctx context.Context) {
-		_, _ = s.Renew(ctx, leases...) // the next tick tries again
-	})
-}
-
-// Renew extends the leases or locks, and reports whether any is known to be lost.
-func (s *Store) Renew(ctx context.Context, leases ...Lease) (lost bool, err error) {
-	calls := make([]*call, len(leases))
-	for i, l := range leases {
-		calls[i] = renewScript.call([]string{l.Key}, string(l.Token), l.since, l.lag.Microseconds())
+func (s *Store) leaseReply(ctx context.Context, p *part, token Token) LeaseReply {
+	now, r, err := p.await(ctx)
+	switch {
+	case err != nil:
+		return LeaseReply{Err: err, Unanswered: token}
+	case r == nil:
+		return LeaseReply{Status: Granted, Lease: Lease{Key: p.key, Token: token, since: now}}
 	}
-	err = s.do(ctx, calls...)
-	return slices.ContainsFunc(calls, func(c *call) bool { return c.failure == nil && c.reply().int(0) == 0 }), err
-}
-
-// Renewing calls renew every renewEvery, until stop is called.
-func Renewing(renew func(context.Context)) (stop func()) {
-	ctx, cancel := context.WithCancel(context.Background())
-	done := make(chan struct{})
-	// Most holders are done before the first renewal, and need no goroutine.
-	timer := time.AfterFunc(renewEvery, func() {
-		defer close(done)
-		ticker := time.NewTicker(renewEvery)
-		defer ticker.Stop()
-		for ctx.Err() == nil {
-			renew(Keeping(ctx))
-			select {
-			case <-ticker.C:
-			case <-ctx.Done():
-			}
+	g := LeaseReply{Status: Status(r.int(0)), Left: micros(r.int(2))}
+	switch g.Status {
+	case Granted:
+		g.Lease = Lease{Key: p.key, Token: token, since: r.int(1)}
+		g.Intact, g.ReadersTurn = r.int(4) == 1, r.int(5) == 1
+	case Changed:
+		if g.Entry = parseEntry(r.text(3)); p.call.trip.behind != nil {
+			g.Entry, g.Behind = Entry{}, true
+		} else if r.text(3) == "" {
+			g.Entry, g.Err = s.readLarge(ctx, p.key)
 		}
-	})
-	return func() {
-		cancel()
-		if !timer.Stop() {
-			<-done
-		}
+	case Locked:
+		g.Lock = Token(r.text(3))
 	}
+	return g
 }
 
 // Action is what happens to the record when a lease ends.
 type Action string
 
-// The actions.
+// The actions, each of four letters.
 const (
 	Fill Action = "fill"
 	Keep Action = "keep" // keep the old record
@@ -180,7 +140,7 @@ func (s *Store) ReleaseEach(ctx context.Context, releases []Release) []Result {
 	if slow := slowToSend(releases); len(slow) > 0 {
 		defer s.KeepAlive(slow...)()
 	}
-	calls := make([]*call, len(releases))
+	parts := make([]part, len(releases))
 	for i := range releases {
 		st := &releases[i]
 		var record []byte
@@ -193,15 +153,15 @@ func (s *Store) ReleaseEach(ctx context.Context, releases []Release) []Result {
 				st.Checksum = binary.BigEndian.Uint32(record)
 			}
 		}
-		calls[i] = releaseScript.call([]string{st.Lease.Key}, s.channel, st.Wake, string(st.Lease.Token), digits(st.Lease.since),
-			string(st.Action), record, int64(stored.ExpiresAt/1000*1000))
-		calls[i].size = len(record)
+		fields := appendDigits(append(make([]byte, 0, 256), st.Lease.Token...), st.Lease.since)
+		fields = append(appendDigits(fields, int64(stored.ExpiresAt/1000*1000)), cmp.Or(st.Action, Keep)...)
+		parts[i] = part{key: st.Lease.Key, record: record, fields: string(append(fields, st.Wake...)), size: len(record)}
 	}
-	_ = s.do(ctx, calls...) // each has its own failure
-	results := make([]Result, len(calls))
-	for i, c := range calls {
-		results[i] = Result{Err: c.failure, Held: c.failure == nil && c.reply().int(0) == 1}
-		if c.failure == nil && c.reply().int(1) == 1 {
+	s.doParts(ctx, releaseScript, parts)
+	results := make([]Result, len(parts))
+	for i := range parts {
+		_, r, err := parts[i].await(ctx)
+		if results[i] = (Result{Err: err, Held: err == nil && (r == nil || r.int(0) == 1)}); r.int(1) == 1 {
 			s.Strain.NoRoom.Add(1)
 		}
 	}

@@ -15,9 +15,9 @@ import (
 var luaFiles embed.FS
 
 var (
-	acquireScript    = assemble("common", "layout", "acquire_cold", "entry", "acquire")
+	acquireScript    = &partScript{assemble("common", "layout", "acquire"), false}
 	renewScript      = assemble("common", "layout", "entry", "renew")
-	releaseScript    = assemble("common", "layout", "release_quiet", "entry", "release")
+	releaseScript    = &partScript{assemble("common", "layout", "release"), true}
 	invalidateScript = assemble("invalidate_plain", "common", "layout", "invalidate_marked", "invalidate")
 	putScript        = assemble("common", "layout", "entry", "put")
 	lockScript       = assemble("common", "layout", "entry", "lock")
@@ -71,6 +71,7 @@ type call struct {
 	compose  func() *call // makes the above and write when it is sent, if they were not known before
 	deletion *deletion    // the keys that it is composed of, if it is shared
 	keys     int          // of a script
+	shared   *sharedCall  // likewise, for leases and fills
 	trip     *trip
 	carrier  *trip // the one that has last sent it
 	failure  error // of the call or its trip, once it has been awaited

@@ -4,6 +4,8 @@ package l2
 
 import (
 	"context"
+	"encoding/binary"
+	base16 "encoding/hex"
 	"errors"
 	"fmt"
 	"strconv"
@@ -98,11 +100,17 @@ type Token string
 // NewToken returns a random Token.
 func NewToken() Token { return Token(hex(chance.Draw.Uint64() | 1)) }
 
-func hex(n uint64) string { return fmt.Sprintf("%016x", n) }
+// nobody is the Token of a guard that has no holder.
+const nobody Token = "0000000000000000"
 
-func digits(n int64) string {
-	text := strconv.FormatInt(n, 10)
-	return "0000000000000000"[min(len(text), 16):] + text
+func hex(n uint64) string { return base16.EncodeToString(binary.BigEndian.AppendUint64(nil, n)) }
+
+func digits(n int64) string { return string(appendDigits(make([]byte, 0, 20), n)) }
+
+// appendDigits adds 16, for a number that has no more.
+func appendDigits(to []byte, n int64) []byte {
+	text := strconv.AppendInt(make([]byte, 0, 20), n, 10)
+	return append(append(to, nobody[min(len(text), 16):]...), text...)
 }
 
 func micros(n int64) time.Duration { return time.Duration(n) * time.Microsecond }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/tiercache/tiercache/internal/clock"
 	"github.com/tiercache/tiercache/internal/copies"
@@ -24,7 +25,6 @@ func (f *Fetcher) load(req *request, permit loadPermit, rules scope.Rules, batch
 	began := clock.Now()
 	ctx, cancel := context.WithTimeout(inside.Inside(req.values), permit.deadline.Sub(began))
 	defer cancel()
-	defer context.AfterFunc(f.Tasks.Life, cancel)()
 
 	var results []loaded
 	returned := f.Tasks.Guard("the loader", func() (err error) {
@@ -36,6 +36,8 @@ func (f *Fetcher) load(req *request, permit loadPermit, rules scope.Rules, batch
 	case err = <-returned:
 	case <-ctx.Done():
 		err = ctx.Err()
+	case <-f.Tasks.Life.Done():
+		err = tasks.ErrClosed
 	}
 	if !errors.Is(err, errNeverAsked) {
 		f.Counts.countLoad(batch[0].reason, clock.Now().Sub(began), err)
@@ -57,11 +59,11 @@ func (f *Fetcher) load(req *request, permit loadPermit, rules scope.Rules, batch
 }
 
 func (f *Fetcher) callLoader(ctx context.Context, req *request, batch []*miss) ([]loaded, error) {
-	keys := make([]copies.Key, len(batch))
-	for i, m := range batch {
+	keys := make([]copies.Key, 0, 1)
+	for _, m := range batch {
 		m.Admitted.Store(true)
 		m.Loading.Store(true)
-		keys[i] = m.Key
+		keys = append(keys, m.Key)
 	}
 	if req.own != nil {
 		return f.loadByCaller(ctx, req.own, keys[0])
@@ -71,7 +73,7 @@ func (f *Fetcher) callLoader(ctx context.Context, req *request, batch []*miss) (
 
 func (f *Fetcher) loadKeys(ctx context.Context, keys []copies.Key) ([]loaded, error) {
 	if len(keys) > 1 || f.Load == nil {
-		return f.loadMany(ctx, keys)
+		return f.loadMany(ctx, slices.Clone(keys)) // so that one key needs no slice on the heap
 	}
 	value, err := f.Load(ctx, keys[0])
 	return f.resultOf(keys[0], value, err)

@@ -26,7 +26,8 @@ func (b *redis) Acquire(req *request, batch []*miss) []outcome {
 	terms.Background, terms.Failing, terms.Size = req.background(), b.failing.Load(), b.habits.likelySize()
 	asked := make([]l2.LeaseRequest, len(batch))
 	for i, m := range batch {
-		asked[i] = l2.LeaseRequest{Key: b.key(m), Seen: m.seen, QueuedOn: m.queuedOn, Wake: b.Fleet.WakeMessage(m.Text), Token: m.lastToken}
+		m.wake = b.Fleet.WakeMessage(m.Text)
+		asked[i] = l2.LeaseRequest{Key: b.key(m), Seen: m.seen, QueuedOn: m.queuedOn, Wake: m.wake, Token: m.lastToken}
 		m.began, m.stamp = clock.Now(), terms.Stamp
 	}
 	replies := b.store.AcquireEach(context.Background(), terms, asked)
@@ -126,7 +127,7 @@ func (b *redis) Fill(req *request, batch []*miss, results []loaded) {
 
 // releaseOf says how a lease is to end, and what that will mean if Redis agrees.
 func (b *redis) releaseOf(req *request, m *miss, result *loaded) (l2.Release, status) {
-	r := l2.Release{Lease: m.lease, Wake: b.Fleet.WakeMessage(m.Text)}
+	r := l2.Release{Lease: m.lease, Wake: m.wake}
 	switch {
 	case result.err != nil:
 		r.Action = req.ifFailed

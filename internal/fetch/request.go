@@ -56,6 +56,7 @@ type miss struct {
 	queuedOn    l2.Token // the lock that it last waited for
 	unanswered  int      // its requests for a lease that got no reply
 	lastToken   l2.Token // of the last request, if it was one of those
+	wake        []byte   // the message for those who wait for its lease
 	lease       l2.Lease
 	intact      bool // seen was still there when the lease was granted
 	readersTurn bool // a writer waits for its lease
