@@ -1,14 +1,15 @@
 package codec
 
 import (
-	"bytes"
 	"encoding"
+	"errors"
 	"fmt"
 	"reflect"
 	"slices"
-	"sync"
 
 	"github.com/vmihailenco/msgpack/v5"
+
+	"github.com/tiercache/tiercache/internal/values/plan"
 )
 
 // Msgpack returns the default codec, MessagePack.
@@ -21,8 +22,11 @@ import (
 // json.RawMessage, slices, arrays and maps of those, or a msgpack extension. Each comes back
 // with its type. A struct or another named type, such as a UUID, is refused.
 //
-// Unmarshal trusts the lengths in its input, so give it only what Marshal
-// wrote. A cache makes sure of that with a checksum.
+// The bytes are those of github.com/vmihailenco/msgpack/v5, whose tags, marshalers and extensions
+// apply. Register an extension before the first value that holds it is stored or read.
+//
+// Unmarshal checks the lengths in its input, unless the value has a part with a DecodeMsgpack method
+// or a registered function, which may read anything. A cache also verifies a checksum.
 func Msgpack() Codec { return msgpackCodec{} }
 
 // MsgpackStoring returns [Msgpack] for a type that you cannot edit: it accepts the
@@ -55,60 +59,19 @@ func (c msgpackCodec) Check(t reflect.Type) error {
 }
 
 func (msgpackCodec) Marshal(v any) ([]byte, error) {
-	w, _ := writers.Get().(*writer)
-	w.buf.Reset()
-	w.enc.Reset(w)
-	if err := w.enc.Encode(v); err != nil {
+	data, err := plan.Marshal(v, MaxSize)
+	if errors.Is(err, plan.ErrTooLong) {
+		err = ErrTooLarge
+	}
+	if err != nil {
 		return nil, fmt.Errorf("msgpack: %w", err)
 	}
-	data := bytes.Clone(w.buf.Bytes())
-	writers.Put(w)
 	return data, nil
 }
 
 func (msgpackCodec) Unmarshal(data []byte, v any) error {
-	r, _ := readers.Get().(*reader)
-	r.src.Reset(data)
-	r.dec.Reset(&r.src)
-	r.dec.SetMapDecoder(decodeAnyMap)
-	if err := r.dec.Decode(v); err != nil {
+	if err := plan.Unmarshal(data, v); err != nil {
 		return fmt.Errorf("msgpack: %w", err)
 	}
-	if r.src.Len() > 0 {
-		return fmt.Errorf("msgpack: %d bytes follow the value", r.src.Len())
-	}
-	r.src.Reset(nil)
-	readers.Put(r)
 	return nil
-}
-
-// A coder that failed may hold half a value, so it is not put back.
-var (
-	writers = sync.Pool{New: func() any { return &writer{enc: msgpack.NewEncoder(nil)} }}
-	readers = sync.Pool{New: func() any { return &reader{dec: msgpack.NewDecoder(nil)} }}
-)
-
-type reader struct {
-	dec *msgpack.Decoder
-	src bytes.Reader
-}
-
-// writer stops its encoder at MaxSize, so that a huge value is refused before it is copied.
-type writer struct {
-	enc *msgpack.Encoder
-	buf bytes.Buffer
-}
-
-func (w *writer) Write(p []byte) (int, error) {
-	if w.buf.Len()+len(p) > MaxSize {
-		return 0, ErrTooLarge
-	}
-	return w.buf.Write(p)
-}
-
-func (w *writer) WriteByte(b byte) error {
-	if w.buf.Len() >= MaxSize {
-		return ErrTooLarge
-	}
-	return w.buf.WriteByte(b)
 }

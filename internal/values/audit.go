@@ -6,6 +6,8 @@ import (
 	"math"
 	"reflect"
 	"unicode/utf8"
+
+	"github.com/tiercache/tiercache/internal/values/plan"
 )
 
 // loss is a part of a value that did not come back as it went in.
@@ -174,7 +176,7 @@ func (c *audit) compareStructs(n *node, sent, got reflect.Value, thorough bool) 
 		a, b := *timeAt(sent), *timeAt(got)
 		return lostUnless(a.Equal(b) && offsetOf(a) == offsetOf(b), n.typ)
 	}
-	if immutable(n.typ) {
+	if plan.Immutable(n.typ) {
 		return lostUnless(sent.Equal(got), n.typ)
 	}
 	for i := range n.fields {

@@ -6,6 +6,7 @@ import (
 	"sync"
 
 	"github.com/tiercache/tiercache/codec"
+	"github.com/tiercache/tiercache/internal/values/plan"
 )
 
 // model knows where, in the types of one cache, the codec can lose something. It is worked out once,
@@ -131,7 +132,7 @@ func (b builder) addFields(n *node, inner scope) {
 		}
 		return
 	}
-	if immutable(n.typ) {
+	if plan.Immutable(n.typ) {
 		return
 	}
 	for f := range n.typ.Fields() {

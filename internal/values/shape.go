@@ -13,6 +13,7 @@ import (
 	"github.com/vmihailenco/msgpack/v5"
 
 	"github.com/tiercache/tiercache/codec"
+	"github.com/tiercache/tiercache/internal/values/plan"
 )
 
 // marshalers change a type's encoding without changing its structure. Their positions are part of a shape.
@@ -100,7 +101,7 @@ func (s *speller) learn(t reflect.Type) *spelling {
 			p.head, p.marshalers = p.head+"+"+strconv.Itoa(i), true
 		}
 	}
-	if immutable(t) { // its fields may differ between Go releases
+	if plan.Immutable(t) { // its fields may differ between Go releases
 		p.head, _, _ = strings.Cut(t.String(), "[")
 		return p
 	}

@@ -10,24 +10,8 @@ import (
 	"github.com/vmihailenco/msgpack/v5"
 
 	"github.com/tiercache/tiercache/codec"
+	"github.com/tiercache/tiercache/internal/values/plan"
 )
-
-// immutable reports whether t hides pointers to memory that never changes.
-// Such a value is copied by assignment; a deep copy of a netip.Addr is even wrong.
-func immutable(t reflect.Type) bool {
-	if t.Kind() != reflect.Struct {
-		return false
-	}
-	switch t.PkgPath() {
-	case "time":
-		return t.Name() == "Time"
-	case "net/netip", "unique":
-		return true
-	case "google.golang.org/protobuf/internal/impl":
-		return t.Name() == "MessageState"
-	}
-	return false
-}
 
 // The keys of the struct tags that the two reflecting codecs follow. They are also the codecs' names.
 const (
@@ -91,7 +75,7 @@ func parts(t reflect.Type, follow func(reflect.StructField) bool) iter.Seq[refle
 		case reflect.Map:
 			_ = yield(t.Key()) && yield(t.Elem())
 		case reflect.Struct:
-			if immutable(t) || isTime(t) {
+			if plan.Immutable(t) || isTime(t) {
 				return
 			}
 			for f := range t.Fields() {
