@@ -44,8 +44,10 @@ type note struct {
 	abbreviation, name string
 }
 
-func (n note) trait() trait {
-	switch n.kind {
+func (n note) trait() trait { return traitOf(n.kind) }
+
+func traitOf(kind byte) trait {
+	switch kind {
 	case wasNil, wasEmpty, wasFilled:
 		return aNilable
 	case held, heldNil:
@@ -82,7 +84,7 @@ func (c *column) add(n note) {
 	}
 }
 
-func (c *column) trait() trait { return c.runs[0].trait() }
+func (c *column) trait() trait { return traitOf(c.runs[0].kind) }
 
 func (all columns) find(at place) (int, bool) {
 	return slices.BinarySearchFunc(all, at, func(c column, at place) int { return cmp.Compare(c.at, at) })
@@ -98,11 +100,12 @@ func (all columns) encode() []byte {
 	for _, c := range all {
 		body = binary.AppendUvarint(binary.BigEndian.AppendUint32(body, uint32(c.at)), uint64(len(c.runs)))
 		for _, r := range c.runs {
-			if _, known := indices[r.note]; !known {
-				indices[r.note] = len(indices)
-				notes = r.appendTo(notes)
+			index, known := indices[r.note]
+			if !known {
+				index, notes = len(indices), r.appendTo(notes)
+				indices[r.note] = index
 			}
-			body = binary.AppendUvarint(binary.AppendUvarint(body, uint64(r.count)), uint64(indices[r.note]))
+			body = binary.AppendUvarint(binary.AppendUvarint(body, uint64(r.count)), uint64(index))
 		}
 	}
 	head := binary.AppendUvarint(append(make([]byte, 0, 8), annexVersion), uint64(len(indices)))

@@ -123,22 +123,29 @@ func (w *walk) visit(v reflect.Value) error {
 	return nil
 }
 
-// visitInterface also checks the type inside an any, which For could not know.
 func (w *walk) visitInterface(v reflect.Value) error {
-	if v.IsNil() {
+	switch {
+	case v.IsNil():
 		return nil
+	case v.Type().NumMethod() == 0:
+		return w.visitHeld(v.Elem())
 	}
-	if w.checker != nil && v.Type().NumMethod() == 0 {
-		held := w.facts(v.Elem().Type())
+	return w.visit(v.Elem())
+}
+
+// visitHeld also checks the type inside an any, which For could not know.
+func (w *walk) visitHeld(content reflect.Value) error {
+	if w.checker != nil {
+		held := w.facts(content.Type())
 		err := held.damage()
 		if err == nil && !w.inMarshaler {
 			err = held.garbling()
 		}
 		if err != nil {
-			return fmt.Errorf("%w a %s: %w", errInAny, v.Elem().Type(), err)
+			return fmt.Errorf("%w a %s: %w", errInAny, content.Type(), err)
 		}
 	}
-	return w.visit(v.Elem())
+	return w.visit(content)
 }
 
 func (w *walk) visitReference(v reflect.Value) error {
@@ -178,6 +185,9 @@ func (w *walk) visitElements(v reflect.Value) error {
 	case reflect.Pointer:
 		return w.visit(v.Elem())
 	case reflect.Map:
+		if document, ok := documentIn(v); ok && w.tagKey != "" { // a user's Checker may refuse even a scalar
+			return w.visitDocument(document)
+		}
 		for it := v.MapRange(); it.Next(); {
 			if err := w.visit(it.Key()); err != nil {
 				return err
@@ -191,6 +201,21 @@ func (w *walk) visitElements(v reflect.Value) error {
 			if err := w.visit(v.Index(i)); err != nil {
 				return err
 			}
+		}
+	}
+	return nil
+}
+
+// visitDocument looks up no facts about scalars.
+func (w *walk) visitDocument(document map[string]any) error {
+	for key, held := range document {
+		text, _ := held.(string)
+		err := w.spend(len(key) + len(text))
+		if err == nil && !isPlainScalar(held) {
+			err = w.visitHeld(reflect.ValueOf(held))
+		}
+		if err != nil {
+			return err
 		}
 	}
 	return nil

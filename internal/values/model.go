@@ -14,7 +14,8 @@ import (
 type model struct {
 	codec  codec.Codec
 	tagKey string
-	roots  sync.Map // setting to *node; the types that turn up in an any are added as they do
+	// roots has, for each scope, a map from reflect.Type to *node. The types that turn up in an any are added as they do.
+	roots [private + 1]sync.Map
 }
 
 // trait is something that a pass over a value looks for.
@@ -58,6 +59,7 @@ type node struct {
 	fields    []field
 	form      structForm // of a struct that the codec encodes
 	same      equality   // the type's own idea of equality, or nil
+	routes    []route    // of a root, or nil
 }
 
 type field struct {
@@ -68,13 +70,13 @@ type field struct {
 }
 
 func (m *model) of(t reflect.Type, s scope) *node {
-	root := setting{typ: t, scope: s}
-	known, ok := m.roots.Load(root)
+	known, ok := m.roots[s].Load(t)
 	if !ok {
 		b := builder{m.tagKey, map[setting]*node{}}
-		n := b.node(root)
+		n := b.node(setting{typ: t, scope: s})
 		b.spreadTraits()
-		known, _ = m.roots.LoadOrStore(root, n)
+		n.routes = routesOf(n)
+		known, _ = m.roots[s].LoadOrStore(t, n)
 	}
 	n, _ := known.(*node)
 	return n

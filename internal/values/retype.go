@@ -6,6 +6,7 @@ import (
 	"reflect"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/tiercache/tiercache/codec"
@@ -104,10 +105,25 @@ func heldBy(v reflect.Value) note {
 		return note{kind: held}
 	}
 	content := v.Elem()
-	if nilable(content.Type()) && content.IsNil() {
-		return note{kind: heldNil, name: spellType(content.Type())}
+	switch t := content.Type(); {
+	case isPlainScalar(v.Interface()):
+		return note{kind: held, name: t.Kind().String()}
+	case nilable(t) && content.IsNil():
+		return note{kind: heldNil, name: spellingOf(t)}
+	default:
+		return note{kind: held, name: spellingOf(t)}
 	}
-	return note{kind: held, name: spellType(content.Type())}
+}
+
+var spellings sync.Map // reflect.Type to string
+
+func spellingOf(t reflect.Type) string {
+	known, ok := spellings.Load(t)
+	if !ok {
+		known, _ = spellings.LoadOrStore(t, spellType(t))
+	}
+	spelling, _ := known.(string)
+	return spelling
 }
 
 // retype gives the content of an any the noted type, by having the codec decode it once more, into that type.

@@ -45,7 +45,7 @@ func (c *coder) mayHaveReplacedBytes(payload []byte) bool {
 // reconcile makes got equal to sent, as every reader will with the annex that it returns, or says why it cannot.
 func (m *model) reconcile(root *node, sent, got reflect.Value, thorough bool) (annex []byte, err error) {
 	defer recoverInto(&err)
-	var all columns
+	all := make(columns, 0, 4)
 	restore := func(lost columns) {
 		if err == nil && len(lost) > 0 {
 			all = append(all, lost...)
@@ -73,9 +73,10 @@ func (m *model) reconcile(root *node, sent, got reflect.Value, thorough bool) (a
 
 // lostNotes returns sent's column for each place where got has other notes.
 func (m *model) lostNotes(root *node, sent, got reflect.Value, seek trait, noteOf func(reflect.Value) note) (lost columns) {
-	for original, decoded := m.survey(root, sent, seek), m.survey(root, got, seek); len(original) > 0; {
-		at := original[0].at
-		ours, theirs := original.take(at), decoded.take(at)
+	var ours, theirs survey
+	for original, decoded := m.survey(root, sent, seek, nil), m.survey(root, got, seek, nil); len(original) > 0; {
+		theirs, decoded = decoded.cut(original[0].at)
+		ours, original = original.cut(original[0].at)
 		if !slices.EqualFunc(ours, theirs, func(a, b sighting) bool { return noteOf(a.part) == noteOf(b.part) }) {
 			lost = append(lost, columnOf(ours, noteOf))
 		}
@@ -94,9 +95,11 @@ func columnOf(parts survey, noteOf func(reflect.Value) note) column {
 // lostZones returns a column for each place where some reader would get another zone.
 func (m *model) lostZones(root *node, sent, got reflect.Value) (lost columns, sameInstants bool) {
 	sameInstants = true
-	for original, decoded := m.survey(root, sent, aTime), m.survey(root, got, aTime); len(original) > 0; {
-		at := original[0].at
-		ours, theirs := original.take(at), decoded.take(at)
+	original, decoded := m.survey(root, sent, aTime, make(survey, 0, 4)), m.survey(root, got, aTime, make(survey, 0, 4))
+	for len(original) > 0 {
+		var ours, theirs survey
+		theirs, decoded = decoded.cut(original[0].at)
+		ours, original = original.cut(original[0].at)
 		each := func(alike func(a, b time.Time) bool) bool {
 			return slices.EqualFunc(ours, theirs, func(a, b sighting) bool { return alike(*timeAt(a.part), *timeAt(b.part)) })
 		}

@@ -20,6 +20,17 @@ func (p place) then(step string) place {
 	return p * prime // a zero byte ends the step
 }
 
+// inside returns the place of a struct's field.
+func (p place) inside(f *field) place {
+	if f.inlined {
+		return p
+	}
+	return p.then(f.name)
+}
+
+// of ends a path at a part that is no interface.
+func (p place) of(n *node) place { return p.then(kindStep(n.typ.Kind())).then(n.inlinedAs) }
+
 // tour goes to each part of a value that has a trait. It reaches the parts of one place in the same
 // order in every process: elements by index, and a map's entries by key.
 type tour struct {
@@ -45,7 +56,7 @@ type sighting struct {
 type surveyor struct {
 	tour
 	seen []sighting
-	few  [2]sighting
+	few  [8]sighting
 }
 
 func (s *surveyor) visit(at place, part reflect.Value) bool {
@@ -56,9 +67,18 @@ func (s *surveyor) visit(at place, part reflect.Value) bool {
 // survey is the parts of a value that have a trait: by place, and within that in the order of a tour.
 type survey []sighting
 
-func (m *model) survey(root *node, v reflect.Value, seek trait) survey {
+// survey may use the room that it is given.
+func (m *model) survey(root *node, v reflect.Value, seek trait, room survey) survey {
 	if root.holds&seek == 0 {
 		return nil
+	}
+	if seek == aTime && root.routes != nil {
+		for i := range root.routes {
+			if part, found := root.routes[i].follow(v); found {
+				room = append(room, sighting{root.routes[i].at, part})
+			}
+		}
+		return room
 	}
 	s := &surveyor{tour: tour{model: m, seek: seek}}
 	s.visitor, s.seen = s, s.few[:0]
@@ -67,9 +87,9 @@ func (m *model) survey(root *node, v reflect.Value, seek trait) survey {
 	return s.seen
 }
 
-// take removes all up to the parts of a place, and returns those.
-func (s *survey) take(at place) survey {
-	rest := *s
+// cut returns the parts of a place, and those after them.
+func (s survey) cut(at place) (parts, rest survey) {
+	rest = s
 	for len(rest) > 0 && rest[0].at < at {
 		rest = rest[1:]
 	}
@@ -77,8 +97,7 @@ func (s *survey) take(at place) survey {
 	for n < len(rest) && rest[n].at == at {
 		n++
 	}
-	*s = rest[n:]
-	return rest[:n]
+	return rest[:n], rest[n:]
 }
 
 // through takes an addressable value, and reports whether a visit changed it.
@@ -90,7 +109,7 @@ func (t *tour) through(n *node, v reflect.Value, at place) (changed bool) {
 		return t.throughInterface(n, v, at)
 	}
 	if n.is&t.seek != 0 {
-		changed = t.visitor.visit(at.then(kindStep(v.Kind())).then(n.inlinedAs), v)
+		changed = t.visitor.visit(at.of(n), v)
 	}
 	if n.elem != nil && v.Kind() != reflect.Array {
 		if t.depth > MaxDepth { // only an unmarshaler can have made it, as the guard refuses it
@@ -132,14 +151,9 @@ func kindStep(k reflect.Kind) string {
 func (t *tour) throughFields(n *node, v reflect.Value, at place) (changed bool) {
 	for i := range n.fields {
 		f := &n.fields[i]
-		if f.remote || f.holds&t.seek == 0 {
-			continue
+		if !f.remote && f.holds&t.seek != 0 {
+			changed = t.through(f.node, f.in(v), at.inside(f)) || changed
 		}
-		inside := at
-		if !f.inlined {
-			inside = at.then(f.name)
-		}
-		changed = t.through(f.node, f.in(v), inside) || changed
 	}
 	return changed
 }
@@ -148,12 +162,15 @@ func (t *tour) throughInterface(n *node, v reflect.Value, at place) (changed boo
 	if t.seek == anAny {
 		changed = t.visitor.visit(at.then("!"), v)
 	}
-	if v.IsNil() || isBasic(v.Elem().Kind()) {
+	if v.IsNil() || isBasic(v.Elem().Kind()) || t.seek == aTime && isPlainData(v.Interface(), 0) {
 		return changed
 	}
 	inner := t.of(v.Elem().Type(), n.scope)
 	if inner.holds&t.seek == 0 {
 		return changed
+	}
+	if kind := inner.typ.Kind(); t.seek == anAny && (kind == reflect.Map || kind == reflect.Slice) {
+		return t.through(inner, v.Elem(), at) || changed // their elements are changed in place
 	}
 	content := addressable(v.Elem())
 	if !t.through(inner, content, at) {
@@ -168,6 +185,9 @@ func (t *tour) throughMap(n *node, v reflect.Value, at place) (changed bool) {
 	if v.Len() == 0 || !inKeys && n.elem.holds&t.seek == 0 {
 		return false
 	}
+	if document, ok := documentIn(v); ok {
+		return t.throughDocument(n, document, at)
+	}
 	entries := entriesOf(v)
 	if !t.anyOrder {
 		sortByKey(entries, t.tagKey)
@@ -181,6 +201,29 @@ func (t *tour) throughMap(n *node, v reflect.Value, at place) (changed bool) {
 		v.Clear()
 		for _, e := range entries {
 			v.SetMapIndex(e.key, e.value)
+		}
+	}
+	return changed
+}
+
+// throughDocument is throughMap for the map that most often holds an any, at a fraction of the cost.
+func (t *tour) throughDocument(n *node, document map[string]any, at place) (changed bool) {
+	if t.seek == aTime && isPlainData(document, 0) {
+		return false
+	}
+	keys := make([]string, 0, 16)
+	for key := range document {
+		keys = append(keys, key)
+	}
+	if !t.anyOrder {
+		slices.Sort(keys)
+	}
+	at = at.then("[]")
+	contents := make([]any, len(keys)) // a survey keeps their addresses
+	for i, key := range keys {
+		contents[i] = document[key]
+		if t.through(n.elem, reflect.ValueOf(&contents[i]).Elem(), at) {
+			document[key], changed = contents[i], true
 		}
 	}
 	return changed

@@ -5,6 +5,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+	"unsafe"
 )
 
 var timeType = reflect.TypeFor[time.Time]()
@@ -13,7 +14,7 @@ var timeType = reflect.TypeFor[time.Time]()
 func isTime(t reflect.Type) bool { return t.Kind() == reflect.Struct && t.ConvertibleTo(timeType) }
 
 // timeAt takes an addressable value of a type for which isTime holds.
-func timeAt(v reflect.Value) *time.Time { return (*time.Time)(v.Addr().UnsafePointer()) }
+func timeAt(v reflect.Value) *time.Time { return (*time.Time)(unsafe.Pointer(v.UnsafeAddr())) }
 
 func zoneOf(t time.Time) note {
 	location := t.Location()
@@ -77,7 +78,7 @@ func withOffsetSeconds(t time.Time, offset int) time.Time {
 }
 
 // withinAMinute allows for what withOffsetSeconds corrects.
-func withinAMinute(a, b time.Time) bool { return a.Sub(b).Abs() < time.Minute }
+func withinAMinute(a, b time.Time) bool { return a.Equal(b) || a.Sub(b).Abs() < time.Minute }
 
 // locations spares each value a zone of its own, and each decoding a read of the zone database.
 var locations locationCache

@@ -54,7 +54,7 @@ func (p *Plan) detach(at unsafe.Pointer, g *graph) {
 }
 
 func (p *Plan) detachFields(at unsafe.Pointer, g *graph) {
-	if p.typ == syncMapType {
+	if p.isSyncMap {
 		detachSyncMap(at)
 		return
 	}

@@ -59,6 +59,9 @@ func init() {
 		return []byte{byte(v.Field(0).Uint())}, nil
 	})
 	msgpack.RegisterExtDecoder(8, token{}, func(dec *msgpack.Decoder, v reflect.Value, n int) error {
+		if n != 1 {
+			return io.ErrUnexpectedEOF
+		}
 		body := make([]byte, n)
 		err := dec.ReadFull(body)
 		v.Set(reflect.ValueOf(token{body[0]}))

@@ -32,8 +32,9 @@ type Plan struct {
 	sliceType   unsafe.Pointer // *[]T, for newArray
 	mapType     unsafe.Pointer // T, for mapValue
 
-	shares  bool    // assigning a value is not enough to copy it
-	sharing []field // the fields to blame
+	shares    bool    // assigning a value is not enough to copy it
+	sharing   []field // the fields to blame
+	isSyncMap bool
 
 	// A program may register a type with msgpack after it has made its caches, so these wait for the first value.
 	storage
@@ -91,6 +92,7 @@ func (b builder) plan(t reflect.Type) *Plan {
 		p.key, p.elem, p.mapType = b.plan(t.Key()), b.plan(t.Elem()), typeWord(t)
 		p.typedMap = typedMaps[[2]reflect.Type{t.Key(), t.Elem()}]
 	case reflect.Struct:
+		p.isSyncMap = t == syncMapType
 		for declared := range t.Fields() {
 			f := field{b.plan(declared.Type), declared.Offset, synchronizes(t) && !declared.IsExported()}
 			p.fields = append(p.fields, f)
