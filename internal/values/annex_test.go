@@ -41,6 +41,30 @@ var _ = DescribeTableSubtree("A time", func(c codec.Codec) {
 		expectKept(c, everywhere{Mark{At: b}, []time.Time{a, a, u, b}, &a, map[string]time.Time{"a": a, "b": b, "u": u, "z": a}, wrapped{At: b}})
 	})
 
+	It("keeps its zone in fields of its own, behind pointers that may be nil", func() {
+		type dates struct {
+			Mark
+			Ended, Never *time.Time
+			Next, None   *Mark
+		}
+		expectKept(c, dates{Mark: Mark{At: newYear(kathmandu)}, Ended: new(newYear(berlin)), Next: &Mark{At: newYear(time.UTC)}})
+	})
+
+	It("keeps its zone when a field beside it begins to hold times in a list, or ceases to", func() {
+		type before struct{ At time.Time }
+		type after struct {
+			At   time.Time
+			Seen []time.Time
+		}
+		at := newYear(berlin)
+		old, _, err := handler[before](c).RoundTrip(before{at})
+		Expect(err).NotTo(HaveOccurred())
+		Expect(handler[after](c).Decode(old)).To(Equal(after{At: at}))
+		grown, _, err := handler[after](c).RoundTrip(after{at, []time.Time{newYear(kathmandu)}})
+		Expect(err).NotTo(HaveOccurred())
+		Expect(handler[before](c).Decode(grown)).To(Equal(before{at}))
+	})
+
 	It("keeps its zone when it is all that a struct embeds", func() {
 		type stamp struct{ time.Time }
 		expectKept(c, boxed(stamp{newYear(berlin)}))

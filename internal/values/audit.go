@@ -79,7 +79,7 @@ func (c *audit) compareByMeaning(n *node, sent, got reflect.Value, thorough bool
 }
 
 func (c *audit) compareByKind(n *node, sent, got reflect.Value, thorough bool) *loss {
-	if n.scope == byCodec && (n.is&anAny != 0 || n.typ == documentType) && samePlainData(sent.Interface(), got.Interface(), 0) {
+	if plainlyKept(n, sent, got) {
 		return nil
 	}
 	switch sent.Kind() {

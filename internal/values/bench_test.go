@@ -10,7 +10,6 @@ import (
 	"github.com/vmihailenco/msgpack/v5"
 
 	"github.com/tiercache/tiercache/codec"
-	"github.com/tiercache/tiercache/internal/values"
 	. "github.com/tiercache/tiercache/testkit/harness"
 	"github.com/tiercache/tiercache/testkit/valuetest"
 )
@@ -58,7 +57,7 @@ func BenchmarkPlayer(b *testing.B) {
 	}
 	for _, items := range []int{2, 20} {
 		want := newPlayer(items)
-		data, err := payloadOf(h, want)
+		stored, _, err := h.RoundTrip(want)
 		if err != nil {
 			b.Fatal(err)
 		}
@@ -74,11 +73,19 @@ func BenchmarkPlayer(b *testing.B) {
 				}
 			})
 		}
-		run("bare-msgpack", func() (p player, err error) {
-			err = msgpack.Unmarshal(data, &p)
+		run("Decode-by-msgpack", func() (p player, err error) {
+			err = msgpack.Unmarshal(stored.Payload, &p)
 			return p, err
 		})
-		run("Decode", func() (player, error) { return h.Decode(values.Encoded{Payload: data}) })
+		run("Decode", func() (player, error) { return h.Decode(stored) })
+		run("RoundTrip-by-msgpack", func() (p player, err error) {
+			err = msgpack.Unmarshal(Must(msgpack.Marshal(&want)), &p)
+			return p, err
+		})
+		run("RoundTrip", func() (player, error) {
+			_, p, err := h.RoundTrip(want)
+			return p, err
+		})
 		run("Copy", func() (player, error) { return h.Copy(want), nil })
 	}
 }

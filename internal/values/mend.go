@@ -33,48 +33,41 @@ func (m *model) mendParts(root *node, v reflect.Value, all columns, seek trait) 
 	if seek == aTime && root.routes != nil {
 		return m.mendByRoutes(root.routes, v, all)
 	}
-	r := &touringMender{tour: tour{model: m, seek: seek, anyOrder: anyOrder}}
-	r.mender = mender{model: m, trait: seek, all: all, cursors: append(r.few[:0], make([]cursor, len(all))...)}
-	r.visitor = &r.mender
+	r := &mender{tour: tour{model: m, seek: seek, anyOrder: anyOrder}, all: all}
+	r.visitor, r.cursors = r, append(r.few[:0], make([]cursor, len(all))...)
 	r.through(root, v, origin)
-	return r.verdict()
-}
-
-func (m *model) mendByRoutes(routes []route, v reflect.Value, all columns) error {
-	var few [4]cursor
-	r := mender{model: m, trait: aTime, all: all, cursors: append(few[:0], make([]cursor, len(all))...)}
-	for i := range routes {
-		if part, found := routes[i].follow(v); found {
-			r.visit(routes[i].at, part)
-		}
-	}
-	return r.verdict()
-}
-
-// touringMender is made for each value read, so it takes one allocation.
-type touringMender struct {
-	tour
-	mender
-	few [2]cursor
-}
-
-// mender hands out the notes of one trait.
-type mender struct {
-	model   *model
-	trait   trait
-	all     columns
-	cursors []cursor // one for each column
-	err     error
-}
-
-// verdict refuses a column that was only partly used.
-func (r *mender) verdict() error {
 	for i, c := range r.cursors {
-		if r.err == nil && c != (cursor{}) && c.run < len(r.all[i].runs) {
+		if r.err == nil && c != (cursor{}) && c.run < len(all[i].runs) {
 			return errMisfit
 		}
 	}
 	return r.err
+}
+
+// mendByRoutes needs no cursors, as each of these places has one time at most.
+func (m *model) mendByRoutes(routes []route, v reflect.Value, all columns) error {
+	for _, r := range routes {
+		part, found := r.follow(v)
+		i, noted := all.find(r.at)
+		if !found || !noted || all[i].trait() != aTime {
+			continue
+		}
+		runs := all[i].runs
+		if len(runs) > 1 || runs[0].count > 1 {
+			return errMisfit
+		}
+		setZone(timeAt(part), runs[0].note, m.tagKey == jsonTags)
+	}
+	return nil
+}
+
+// mender is one tour of mendParts. It is made for each value read, so it takes one allocation.
+type mender struct {
+	tour
+	all     columns
+	cursors []cursor // one for each column
+	few     [2]cursor
+	err     error
 }
 
 // cursor is how much of a column has been used.
@@ -82,7 +75,7 @@ type cursor struct{ run, parts int }
 
 func (r *mender) visit(at place, part reflect.Value) (changed bool) {
 	i, noted := r.all.find(at)
-	if !noted || r.err != nil || r.all[i].trait() != r.trait {
+	if !noted || r.err != nil || r.all[i].trait() != r.seek {
 		return false
 	}
 	c, runs := &r.cursors[i], r.all[i].runs
@@ -90,7 +83,7 @@ func (r *mender) visit(at place, part reflect.Value) (changed bool) {
 		r.err = errMisfit
 		return false
 	}
-	changed, r.err = r.model.apply(runs[c.run].note, part)
+	changed, r.err = r.apply(runs[c.run].note, part)
 	c.parts++
 	if c.parts == runs[c.run].count {
 		*c = cursor{run: c.run + 1}

@@ -48,7 +48,11 @@ func isPlainData(held any, depth int) bool {
 	return isPlainScalar(held)
 }
 
-// samePlainData reports true only for values in which an audit would find no loss.
+// plainlyKept reports true only for a part that came back with nothing to note and nothing lost.
+func plainlyKept(n *node, sent, got reflect.Value) bool {
+	return n.scope == byCodec && (n.is&anAny != 0 || n.typ == documentType) && samePlainData(sent.Interface(), got.Interface(), 0)
+}
+
 func samePlainData(sent, got any, depth int) bool {
 	same := func(a, b any) bool { return depth < maxPlainDepth && samePlainData(a, b, depth+1) }
 	switch a := sent.(type) {

@@ -20,7 +20,7 @@ func (c *coder) roundTrip(sent, got any) (Encoded, error) {
 		return Encoded{}, c.failure("decode", c.blame(pointee(sent), err))
 	}
 	thorough := c.root.holds&aContest != 0 || c.mayHaveReplacedBytes(payload)
-	if !thorough && c.root.holds&needsAPass == 0 {
+	if !thorough && c.root.holds&needsAPass == 0 || plainlyKept(c.root, pointee(sent), pointee(got)) {
 		return Encoded{Payload: payload}, nil
 	}
 	annex, err := c.model.reconcile(c.root, pointee(sent), pointee(got), thorough)

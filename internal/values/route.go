@@ -17,13 +17,18 @@ type route struct {
 const maxRoutes = 32
 
 // routesOf returns a route to each time, in the order of their places. It returns nil if only a tour can
-// find them all: some are in a collection or an interface, or the type is recursive.
+// find them all: some are in a collection or an interface, the type is recursive, or two have one place.
 func routesOf(root *node) []route {
 	f := routeFinder{open: map[*node]bool{}}
 	if !f.search(root, origin, nil) {
 		return nil
 	}
-	slices.SortStableFunc(f.routes, func(a, b route) int { return cmp.Compare(a.at, b.at) })
+	slices.SortFunc(f.routes, func(a, b route) int { return cmp.Compare(a.at, b.at) })
+	for i := 1; i < len(f.routes); i++ {
+		if f.routes[i].at == f.routes[i-1].at {
+			return nil
+		}
+	}
 	return f.routes
 }
 
@@ -57,7 +62,7 @@ func (r *routeFinder) search(n *node, at place, steps []*field) bool {
 }
 
 // follow reports false if a pointer on the way is nil.
-func (r *route) follow(v reflect.Value) (reflect.Value, bool) {
+func (r route) follow(v reflect.Value) (reflect.Value, bool) {
 	for _, f := range r.steps {
 		switch {
 		case f != nil:

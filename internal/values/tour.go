@@ -73,9 +73,9 @@ func (m *model) survey(root *node, v reflect.Value, seek trait, room survey) sur
 		return nil
 	}
 	if seek == aTime && root.routes != nil {
-		for i := range root.routes {
-			if part, found := root.routes[i].follow(v); found {
-				room = append(room, sighting{root.routes[i].at, part})
+		for _, r := range root.routes {
+			if part, found := r.follow(v); found {
+				room = append(room, sighting{r.at, part})
 			}
 		}
 		return room
@@ -100,7 +100,7 @@ func (s survey) cut(at place) (parts, rest survey) {
 	return rest[:n], rest[n:]
 }
 
-// through takes an addressable value, and reports whether a visit changed it.
+// through takes a value that can be set, or a map or slice whose elements can, and reports whether a visit changed it.
 func (t *tour) through(n *node, v reflect.Value, at place) (changed bool) {
 	if n.holds&t.seek == 0 {
 		return false

@@ -110,6 +110,15 @@ var _ = Describe("Inside an any", func() {
 		expectKept(nil, []any{newYear(berlin), []time.Time{newYear(time.UTC)}, []byte{1}, &badge{"gold"}})
 	})
 
+	It("msgpack keeps a time's zone and a number's type at any depth of plain data", func() {
+		for _, inside := range []any{newYear(berlin), 7, []string(nil), map[string]any(nil), "text"} {
+			for range 6 {
+				inside = map[string]any{"list": []any{1.5, inside}, "nil": nil}
+				expectKept(nil, inside)
+			}
+		}
+	})
+
 	It("msgpack refuses keys that are structs", func() {
 		Expect(refusal[any](nil, map[point]int{{1, 2}: 3})).To(MatchError(ContainSubstring("use strings or numbers as keys")))
 	})

@@ -9,6 +9,9 @@
 //   - The notes are stored as the annex (annex.go), with which each reader mends what it decodes (mend.go).
 //   - The audit compares the mended value with the original, and names a field that still differs (audit.go).
 //
+// Routes (route.go) and plain data (plaindata.go) are short cuts through those steps, for the commonest values.
+// Package plan is the default codec's encoder and decoder, and makes the copies.
+//
 // A shape (shape.go) says that two builds store the same. A schema (schema.go) says that one can read the other's values.
 package values
 
@@ -86,5 +89,5 @@ func (h *Handler) RoundTrip(value, into any) (Encoded, error) {
 }
 
 // Decode fills a zero value, which is of no use after an error or a panic that it has turned into one.
-// The caller must have verified a checksum of both parts: codecs trust the lengths in a payload.
+// The caller must have verified a checksum of both parts: a user's codec or decoder may trust the lengths in a payload.
 func (h *Handler) Decode(e Encoded, into any) error { return h.decode(e, into) }
