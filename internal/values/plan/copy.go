@@ -87,17 +87,15 @@ func (p *Plan) copyArray(first unsafe.Pointer, n int, g *graph) unsafe.Pointer {
 
 // copyMap is given a map, and not its address.
 func (p *Plan) copyMap(m unsafe.Pointer, g *graph) unsafe.Pointer {
-	if g == nil && p.typedMap != nil {
-		return p.typedMap.clone(m)
-	}
 	if g != nil && g.maps[m] != nil {
 		return g.maps[m]
 	}
+	if p.typedMap != nil {
+		return p.typedMap.copy(m, g)
+	}
 	old := p.mapValue(m)
 	fresh := reflect.MakeMapWithSize(p.typ, old.Len())
-	if g != nil {
-		g.maps[m] = fresh.UnsafePointer()
-	}
+	g.noteMap(m, fresh.UnsafePointer())
 	key, elem := p.key.newArray(1), p.elem.newArray(1)
 	for it := old.MapRange(); it.Next(); {
 		p.key.value(key).SetIterKey(it)

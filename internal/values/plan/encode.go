@@ -180,7 +180,7 @@ func (e *encoder) structure(p *Plan, at unsafe.Pointer) {
 	for i := 0; i < len(p.stored) && e.fits(0); i++ {
 		f := &p.stored[i]
 		if !p.positional {
-			if e.omits(f, at) {
+			if f.omitEmpty && e.isEmpty(f.Plan, unsafe.Add(at, f.offset)) {
 				continue
 			}
 			e.buf = append(e.buf, f.label...)

@@ -101,3 +101,10 @@ func (g *graph) duplicate() (outermost []span) {
 	}
 	return outermost
 }
+
+// noteMap records a map's copy before its entries are copied, as they may lead back to it. The graph may be nil.
+func (g *graph) noteMap(old, fresh unsafe.Pointer) {
+	if g != nil {
+		g.maps[old] = fresh
+	}
+}

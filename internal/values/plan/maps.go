@@ -10,8 +10,8 @@ import (
 type typedMap interface {
 	encode(e *encoder, p *Plan, at unsafe.Pointer)
 	decode(d *decoder, p *Plan, at unsafe.Pointer, n int)
-	// clone is given the map itself, and not its address, which would then escape to the heap.
-	clone(m unsafe.Pointer) unsafe.Pointer
+	// copy is given the map itself, and not its address, which would then escape to the heap.
+	copy(m unsafe.Pointer, g *graph) unsafe.Pointer
 }
 
 // typedMaps go by the types of key and element.
@@ -60,8 +60,9 @@ func (scalarMap[K, E]) decode(d *decoder, p *Plan, at unsafe.Pointer, n int) {
 	*(*map[K]E)(at) = m
 }
 
-func (scalarMap[K, E]) clone(m unsafe.Pointer) unsafe.Pointer {
+func (scalarMap[K, E]) copy(m unsafe.Pointer, g *graph) unsafe.Pointer {
 	cloned := maps.Clone(*(*map[K]E)(unsafe.Pointer(&m))) // hashes no key
+	g.noteMap(m, word(unsafe.Pointer(&cloned)))
 	return word(unsafe.Pointer(&cloned))
 }
 
@@ -89,12 +90,13 @@ func (documentMap) decode(d *decoder, _ *Plan, at unsafe.Pointer, n int) {
 	*(*map[string]any)(at) = m
 }
 
-func (documentMap) clone(m unsafe.Pointer) unsafe.Pointer {
+func (documentMap) copy(m unsafe.Pointer, g *graph) unsafe.Pointer {
 	old := *(*map[string]any)(unsafe.Pointer(&m))
 	cloned := maps.Clone(old)
+	g.noteMap(m, word(unsafe.Pointer(&cloned)))
 	for key, held := range old {
 		if !unshared(held) {
-			cloned[key] = copyHeld(held, nil)
+			cloned[key] = copyHeld(held, g)
 		}
 	}
 	return word(unsafe.Pointer(&cloned))

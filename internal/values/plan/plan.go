@@ -3,7 +3,7 @@
 // A plan says where each part of a value is in memory, so no call asks reflection again, and no code is
 // compiled for each type. It writes the bytes that msgpack v5 writes, and reads them to the same result.
 //
-//   - form.go has msgpack's rules for a type, and says what is left to msgpack itself (library.go).
+//   - form.go and structs.go have msgpack's rules for a type, and say what is left to msgpack itself (library.go).
 //   - encode.go and decode.go follow a plan; write.go and read.go know the bytes.
 //   - copy.go follows the same plan to copy a value, with graph.go if it may have cycles.
 //   - memory.go has all that is assumed about Go's own layouts.
@@ -33,7 +33,7 @@ type Plan struct {
 	mapType     unsafe.Pointer // T, for mapValue
 
 	shares    bool    // assigning a value is not enough to copy it
-	sharing   []field // the fields to blame
+	sharing   []field // the fields that make it so
 	isSyncMap bool
 
 	// A program may register a type with msgpack after it has made its caches, so these wait for the first value.
@@ -49,7 +49,10 @@ type field struct {
 	transient bool
 }
 
-var plans sync.Map // reflect.Type to *Plan
+var (
+	plans    sync.Map   // reflect.Type to *Plan
+	building sync.Mutex // a type must have one plan only, as a graph tells types apart by their plans
+)
 
 // For returns the plan of t.
 func For(t reflect.Type) *Plan {
@@ -57,10 +60,12 @@ func For(t reflect.Type) *Plan {
 	if p, ok := known.(*Plan); ok {
 		return p
 	}
+	building.Lock()
+	defer building.Unlock()
 	b := builder{}
 	p := b.plan(t)
-	for t, finished := range b { // of two plans made at once, either will do
-		plans.LoadOrStore(t, finished)
+	for t, finished := range b {
+		plans.Store(t, finished)
 	}
 	return p
 }

@@ -115,16 +115,11 @@ func (p *Plan) knowsEmpty() bool {
 	return p.form == asStruct || p.hasIsZero
 }
 
-// omits reports whether a field is left out of the struct at an address.
-func (e *encoder) omits(f *storedField, at unsafe.Pointer) bool {
-	return f.omitEmpty && e.isEmpty(f.Plan, unsafe.Add(at, f.offset))
-}
-
 // countFields returns how many of a struct's fields are not left out.
 func (e *encoder) countFields(p *Plan, at unsafe.Pointer) int {
 	n := len(p.stored)
 	for i := 0; p.omits && i < len(p.stored); i++ {
-		if e.omits(&p.stored[i], at) {
+		if f := &p.stored[i]; f.omitEmpty && e.isEmpty(f.Plan, unsafe.Add(at, f.offset)) {
 			n--
 		}
 	}
