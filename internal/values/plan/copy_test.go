@@ -95,7 +95,7 @@ var _ = Describe("A copy as a graph", func() {
 		copied["new"] = 1
 		Expect(copied["self"].(map[string]any)["new"]).To(Equal(1))
 		outer := copied["list"].([]any)
-		Expect(&outer[0].([]any)[0] == &outer[0]).To(BeTrue())
+		Expect(reflect.ValueOf(outer[0]).Pointer()).To(Equal(reflect.ValueOf(outer).Pointer())) // a cycle cannot be printed
 		Expect(len(original) == 2 && &original["list"].([]any)[0] != &outer[0]).To(BeTrue())
 	})
 
