@@ -6,6 +6,8 @@ import (
 	"math"
 	"reflect"
 	"unicode/utf8"
+
+	"github.com/tiercache/tiercache/internal/values/plan"
 )
 
 // loss is a part of a value that did not come back as it went in.
@@ -77,6 +79,9 @@ func (c *audit) compareByMeaning(n *node, sent, got reflect.Value, thorough bool
 }
 
 func (c *audit) compareByKind(n *node, sent, got reflect.Value, thorough bool) *loss {
+	if plainlyKept(n, sent, got) {
+		return nil
+	}
 	switch sent.Kind() {
 	case reflect.Interface:
 		return c.compareContents(n, sent, got)
@@ -174,7 +179,7 @@ func (c *audit) compareStructs(n *node, sent, got reflect.Value, thorough bool) 
 		a, b := *timeAt(sent), *timeAt(got)
 		return lostUnless(a.Equal(b) && offsetOf(a) == offsetOf(b), n.typ)
 	}
-	if immutable(n.typ) {
+	if plan.Immutable(n.typ) {
 		return lostUnless(sent.Equal(got), n.typ)
 	}
 	for i := range n.fields {

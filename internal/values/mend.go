@@ -30,6 +30,9 @@ func (m *model) mendParts(root *node, v reflect.Value, all columns, seek trait) 
 	if !needed {
 		return nil
 	}
+	if seek == aTime && root.routes != nil {
+		return m.mendByRoutes(root.routes, v, all)
+	}
 	r := &mender{tour: tour{model: m, seek: seek, anyOrder: anyOrder}, all: all}
 	r.visitor, r.cursors = r, append(r.few[:0], make([]cursor, len(all))...)
 	r.through(root, v, origin)
@@ -39,6 +42,23 @@ func (m *model) mendParts(root *node, v reflect.Value, all columns, seek trait) 
 		}
 	}
 	return r.err
+}
+
+// mendByRoutes needs no cursors, as each of these places has one time at most.
+func (m *model) mendByRoutes(routes []route, v reflect.Value, all columns) error {
+	for _, r := range routes {
+		part, found := r.follow(v)
+		i, noted := all.find(r.at)
+		if !found || !noted || all[i].trait() != aTime {
+			continue
+		}
+		runs := all[i].runs
+		if len(runs) > 1 || runs[0].count > 1 {
+			return errMisfit
+		}
+		setZone(timeAt(part), runs[0].note, m.tagKey == jsonTags)
+	}
+	return nil
 }
 
 // mender is one tour of mendParts. It is made for each value read, so it takes one allocation.
