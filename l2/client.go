@@ -5,6 +5,8 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/tiercache/tiercache/internal/clock"
 )
 
 // How the user's go-redis client is used.
@@ -19,14 +21,30 @@ func (p *pipe) clientFor(t *trip) redis.UniversalClient {
 	mostBytes := t.items()*LargeSize + t.allowance + int(p.underWay.Load())
 	own := node.WithTimeout(p.Timeout(mostBytes) + time.Second + mostExcuses*time.Duration(p.lag.Load()))
 	own.Options().ContextTimeoutEnabled = true
+	own.Options().OnConnect = p.timingLogin(own.Options().OnConnect)
 	if p.cluster != nil { // whose nodes leave retries to the client that is being passed over
 		own.Options().MaxRetries = max(own.Options().MaxRetries, 1)
 	}
 	return own
 }
 
-// LoginTime is ample for making a connection, to judge by the first.
-func (t *transport) LoginTime() time.Duration { return 2 * time.Duration(t.firstLogin.Load()) }
+// LoginTime is ample for making a connection, to judge by the last.
+func (t *transport) LoginTime() time.Duration { return 2 * time.Duration(t.login.Load()) }
+
+// timingLogin returns an OnConnect that runs the user's, and notes how long the connection has taken. One that
+// is made in trouble may have waited for Redis, and counts only for want of another.
+func (p *pipe) timingLogin(own func(context.Context, *redis.Conn) error) func(context.Context, *redis.Conn) error {
+	began, troubled := clock.Now(), p.suspected.Load()
+	return func(ctx context.Context, conn *redis.Conn) (err error) {
+		if own != nil {
+			err = own(ctx, conn)
+		}
+		if took := clock.Now().Sub(began); took < p.dialTimeout && (!troubled || p.login.Load() == 0) {
+			p.login.Store(int64(max(took, 1)))
+		}
+		return err
+	}
+}
 
 // connect follows a trip that got no connection in time. It leaves one in the pool, however long the login takes.
 func (p *pipe) connect() {

@@ -64,7 +64,7 @@ func (p *pipe) sendHere(caller context.Context, t *trip) (over bool) {
 	defer cancel()
 	switch err := p.exchange(ctx, t); {
 	case err == nil || time.Now().Before(deadline):
-		t.err = p.note(t, err)
+		t.err = p.note(err)
 	case hurried:
 		tasks.Sleep(caller, promptly) // its timer is due, if it has one
 		t.err = cmp.Or(caller.Err(), context.DeadlineExceeded)
@@ -74,7 +74,7 @@ func (p *pipe) sendHere(caller context.Context, t *trip) (over bool) {
 	case p.deadline(t, int(p.underWay.Load())) > clock.Now().Add(usualLag):
 		return false
 	default:
-		t.err = p.note(t, timeoutError(p.cfg.Timeout))
+		t.err = p.note(timeoutError(p.cfg.Timeout))
 	}
 	return true
 }

@@ -68,7 +68,7 @@ func (t *transport) lagSince(due clock.Time) time.Duration {
 		tasks.Yield(t.cfg.Redis)
 	}
 	lag := clock.Now().Sub(due)
-	t.lag.Store(int64(lag))
+	t.lag.Store(int64(min(lag, time.Second)))
 	return lag
 }
 
@@ -83,7 +83,19 @@ func (p *pipe) deadline(t *trip, size int) clock.Time {
 	default:
 		since = t.began.Add(p.dialTimeout)
 	}
-	return max(since, clock.Time(p.bulkMoved.Load())).Add(p.Timeout(size))
+	if ahead := p.oldestBulk.Load(); ahead != nil && ahead.began <= since {
+		since = max(since, ahead.moved)
+	}
+	return since.Add(p.Timeout(size))
+}
+
+// bulk is a trip that has moved bulkSize bytes, for which those that began after it may have been waiting.
+type bulk struct{ began, moved clock.Time }
+
+func (t *transport) noteBulk(next bulk) {
+	if old := t.oldestBulk.Load(); old == nil || next.began <= old.began || next.moved.Sub(old.moved) > t.cfg.Timeout/4 {
+		t.oldestBulk.Store(&next)
+	}
 }
 
 // Suspect says that something else has failed, so that no trip waits long for a connection until one is answered.
@@ -97,7 +109,7 @@ func (t *transport) Suspect() {
 // encoding its arguments, so one of those stands in: a command's last, which hooks have no reason to know.
 func (t *trip) watchWriting(calls []*call, end *ending) {
 	watches := func(c *call) bool {
-		if c.ran || (c.script == nil && c.args[0] != "xrange") || (c.script != nil && len(c.args) == 3+c.keys) {
+		if c == nil || c.ran || (c.script == nil && c.args[0] != "xrange") || (c.script != nil && len(c.args) == 3+c.keys) {
 			return false
 		}
 		last := &c.Args()[len(c.args)-1]
@@ -107,17 +119,12 @@ func (t *trip) watchWriting(calls []*call, end *ending) {
 		}
 		return plain
 	}
-	if !slices.ContainsFunc(calls, watches) && (len(end.searches) == 0 || !watches(end.searches[0].call)) {
+	if !slices.ContainsFunc(calls, watches) && !watches(end.append) && (len(end.searches) == 0 || !watches(end.searches[0].call)) {
 		t.noteWriting()
 	}
 }
 
-func (t *trip) noteWriting() {
-	now := clock.Now()
-	if t.moved.Swap(int64(now)) == 0 {
-		t.connecting = now.Sub(t.began)
-	}
-}
+func (t *trip) noteWriting() { t.moved.Store(int64(clock.Now())) }
 
 type watchedArgument struct {
 	text string
@@ -151,10 +158,10 @@ func (c *call) SetErr(err error) {
 	if err != nil || c.carrier == nil {
 		return
 	}
-	now := int64(clock.Now())
-	c.carrier.moved.Store(now)
+	now := clock.Now()
+	c.carrier.moved.Store(int64(now))
 	if max(c.size, sizeOf(c.Val())) >= bulkSize {
-		c.carrier.pipe.bulkMoved.Store(now)
+		c.carrier.pipe.noteBulk(bulk{c.carrier.began, now})
 	}
 }
 

@@ -47,7 +47,7 @@ func (p *pipe) read(key string, likelySize int) Read {
 }
 
 func (p *pipe) add(ctx context.Context, calls []*call) {
-	l := laneOf(ctx, calls[0].write != nil || calls[0].compose != nil)
+	l := laneOf(ctx, calls[0].write != nil || calls[0].compose != nil || calls[0].script == lockScript)
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for _, c := range calls {
@@ -184,7 +184,7 @@ func (p *pipe) send(t *trip, exchange func(context.Context, *trip) error, late f
 	p.underWay.Add(int64(t.size))
 	finish := func(err error) {
 		p.underWay.Add(-int64(t.size))
-		t.finish(p.note(t, err))
+		t.finish(p.note(err))
 	}
 	var decided atomic.Bool
 	timer := time.AfterFunc(p.cfg.Timeout, func() {
@@ -206,16 +206,14 @@ func (p *pipe) send(t *trip, exchange func(context.Context, *trip) error, late f
 }
 
 // note tells the Store's owner how a round trip went, before its callers hear.
-func (p *pipe) note(t *trip, err error) error {
-	suspected := p.suspected.Swap(err != nil)
+func (p *pipe) note(err error) error {
+	p.suspected.Store(err != nil)
 	if err != nil {
 		if p.cfg.Failed != nil {
 			p.cfg.Failed(p.master)
 		}
 		return err
 	}
-	if p.answered.Swap(int64(clock.Now())) == 0 && !suspected && t.connecting > 0 {
-		p.firstLogin.CompareAndSwap(0, int64(t.connecting))
-	}
+	p.answered.Store(int64(clock.Now()))
 	return nil
 }

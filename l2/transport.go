@@ -30,12 +30,12 @@ type transport struct {
 	congestedPipes atomic.Int32
 
 	// These are for all masters, since they share this process and its link.
-	dialTimeout     time.Duration
-	firstLogin, lag atomic.Int64 // time.Durations; lag is as last measured
-	underWay        atomic.Int64 // the size of the trips
-	bulkMoved       atomic.Int64 // the clock.Time at which bulkSize bytes last went through
-	largeTurns      *semaphore.Weighted
-	largeElsewhere  atomic.Bool
+	dialTimeout    time.Duration
+	login, lag     atomic.Int64         // time.Durations, as last measured
+	underWay       atomic.Int64         // the size of the trips
+	oldestBulk     atomic.Pointer[bulk] // of those that are moving
+	largeTurns     *semaphore.Weighted
+	largeElsewhere atomic.Bool
 
 	single  *pipe    // if there is one master
 	masters sync.Map // else, by address

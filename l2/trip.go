@@ -19,10 +19,9 @@ type trip struct {
 	size      int // the bytes that it sends, and those that it is likely to bring
 	allowance int // further bytes to allow time for
 
-	pipe       *pipe
-	began      clock.Time
-	moved      atomic.Int64  // the clock.Time at which it was last written, or a reply came; 0 before that
-	connecting time.Duration // from its beginning until it was first written
+	pipe  *pipe
+	began clock.Time
+	moved atomic.Int64 // the clock.Time at which it was last written, or a reply came; 0 before that
 
 	remapped bool // a redirection has had the slot map read again
 

@@ -29,11 +29,15 @@ func (t *Table) Follow(f Follower) {
 
 // Held is Copy, but also finds one that L1 has evicted and a follower has kept.
 func (t *Table) Held(key Key) *Item {
-	it, followers := t.Copy(key), *t.followers.Load()
-	for i := 0; it == nil && i < len(followers); i++ {
-		it = followers[i].Held(key.Text)
+	if it := t.Copy(key); it != nil {
+		return it
 	}
-	return it
+	for _, follower := range *t.followers.Load() {
+		if it := follower.Held(key.Text); it.forL1() {
+			return it
+		}
+	}
+	return nil
 }
 
 // WithCopy calls f with the key's copy, or nil, while no follower can be told of a change to it.
@@ -157,7 +161,7 @@ func (t *Table) changeLocked(key Key, decide decision) (afterwards []func(), cha
 	switch {
 	case !changed:
 		return nil, false
-	case it == nil || it.KeepUntil == 0 || it.Passing:
+	case !it.forL1():
 		t.remove(key)
 	case !t.store(it):
 		return nil, false
@@ -169,6 +173,9 @@ func (t *Table) changeLocked(key Key, decide decision) (afterwards []func(), cha
 	}
 	return afterwards, true
 }
+
+// forL1 is false of nil, and of an item that goes only to the followers.
+func (it *Item) forL1() bool { return it != nil && it.KeepUntil != 0 && !it.Passing }
 
 // irreplaceable values are those that nothing else has and nothing can load. None is evicted.
 func (t *Table) irreplaceable() bool { return t.OnlyCopy && t.Judge.NoLoader }

@@ -6,6 +6,8 @@ import (
 	"sync"
 
 	"github.com/tiercache/tiercache/internal/admit"
+	"github.com/tiercache/tiercache/internal/clock"
+	"github.com/tiercache/tiercache/internal/copies"
 )
 
 // A Clear can make every pin, watch and stale key due at once. Their refreshes wait here, with no goroutine and
@@ -14,11 +16,15 @@ import (
 const (
 	mostBacklog = 256 << 20
 	missWeight  = 1 << 10 // besides the entry that it has seen
+	// mostBegun keeps those that wait for another instance, and then for a permit again, within the limiter's queue.
+	mostBegun = 1000
 )
 
 var errBacklogFull = fmt.Errorf("%w: too many refreshes are waiting for MaxLoads", admit.ErrOverloaded)
 
 type backlog struct {
+	begun chan struct{} // has an element for each that has left the list, and not ended
+
 	mu       sync.Mutex
 	waiting  list.List // of *refresh
 	weight   int
@@ -30,11 +36,12 @@ type refresh struct {
 	req    *request
 	batch  []*miss
 	weight int
+	since  clock.Time
 }
 
 // pace has a batch acquired when its turn comes. The caller is a task.
 func (f *Fetcher) pace(req *request, batch []*miss) {
-	b, next := &f.backlog, &refresh{req: req, batch: batch}
+	b, next := &f.backlog, &refresh{req: req, batch: batch, since: clock.Now()}
 	for _, m := range batch {
 		next.weight += missWeight + m.seen.Size()
 	}
@@ -55,13 +62,36 @@ func (f *Fetcher) pace(req *request, batch []*miss) {
 
 func (f *Fetcher) drain() {
 	for next := f.backlog.pop(); next != nil; next = f.backlog.pop() {
-		if permit, err := f.permitBeforeLease(next.req, loadPermit{}); err != nil {
-			fail(next.batch, err)
-		} else {
-			req, batch := next.req, next.batch
-			f.Tasks.Go(func() { f.acquire(req, permit, batch) })
+		req, batch := next.req, next.batch
+		if f.outlasted(next) {
+			req = req.by(f.backend)
+			f.route(req)
+			f.resolve(req, steps{look: batch})
+			continue
 		}
+		f.backlog.begun <- struct{}{}
+		permit, err := f.permitBeforeLease(req, loadPermit{})
+		f.Tasks.Go(func() {
+			defer func() { <-f.backlog.begun }()
+			if err != nil {
+				fail(batch, err)
+			} else {
+				f.acquire(req, permit, batch)
+			}
+		})
 	}
+}
+
+// outlasted reports whether a refresh has waited past the outage or the bypass that sent it round Redis.
+func (f *Fetcher) outlasted(r *refresh) bool {
+	switch r.req.backend.(type) {
+	case bypassed:
+		return f.Table.Judge.BypassLeft() == 0
+	case local:
+		b, hasRedis := f.backend.(*redis)
+		return hasRedis && clock.Now().Sub(r.since) > copies.RetryEvery && b.store.Reaches(b.key(r.batch[0]))
+	}
+	return false
 }
 
 // pop returns nil when the draining is over.

@@ -63,6 +63,7 @@ type Fetcher struct {
 
 // Open readies a Fetcher whose exported fields are set. remote is nil if there is no Redis.
 func (f *Fetcher) Open(remote *fleet.Remote) {
+	f.backlog.begun = make(chan struct{}, mostBegun)
 	if remote == nil {
 		f.backend, f.warming = local{f}, warmingL1
 		f.Table.RecheckAfter, f.Table.OnlyCopy = copies.Forever, true

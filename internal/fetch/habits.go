@@ -30,11 +30,16 @@ func (h *habits) saw(e l2.Entry) {
 	if e.Large() {
 		h.large.Store(true)
 	}
-	switch size, known := int64(e.Size()), h.size.Load(); {
-	case e.Empty():
+	if !e.Empty() || h.size.Load() != 0 { // absent keys do not tell a new instance what the others weigh
+		h.weigh(e.Size())
+	}
+}
+
+func (h *habits) weigh(bytes int) {
+	switch size, known := int64(min(bytes, l2.LargeSize)), h.size.Load(); {
 	case size > known:
 		h.size.Store(size)
-	case size < known/2:
+	case size < known/2 && known >= 64:
 		h.size.Store(known - known/64)
 	}
 }
@@ -42,11 +47,17 @@ func (h *habits) saw(e l2.Entry) {
 // likelySize is what a round trip is to expect of each key.
 func (h *habits) likelySize() int {
 	const unknown = 4 << 10
+	if h.mostlyAbsent() {
+		return 0
+	}
 	return int(min(cmp.Or(h.size.Load(), unknown), l2.LargeSize-1))
 }
 
 // sawNothingInTime expects the worst, since the values may have grown.
-func (h *habits) sawNothingInTime() { h.size.Store(l2.LargeSize) }
+func (h *habits) sawNothingInTime() {
+	h.size.Store(l2.LargeSize)
+	h.absent.Store(0)
+}
 
 func (h *habits) mostlyAbsent() bool { return h.absent.Load() >= absentStreak }
 

@@ -137,6 +137,7 @@ func (b *redis) releaseOf(req *request, m *miss, result *loaded) (l2.Release, st
 		return r, notStored
 	case result.cacheable() && b.Table.Judge.Accepts(m.stamp, result.item.Tags()): // the tags are known only now
 		r.Action, r.Record, r.Beside = l2.Fill, b.recordOf(result, m.stamp), b.otherShape(m)
+		b.habits.weigh(r.Record.Size() + 1)
 		b.warnOfSize(b.Tasks.Life, &r.Record)
 		return r, stored
 	}

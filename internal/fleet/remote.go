@@ -92,8 +92,8 @@ func connect(n *Node, cfg Config) (err error) {
 // awaitWelcome fails only if Redis answers, and will not have this instance as it is set up.
 func (r *Remote) awaitWelcome(ctx context.Context) (err error) {
 	r.link.decided.Wait(ctx, min(max(startWait, 3*r.timeout), 4*startWait))
-	// Logging in or reading many tags may take longer. Until Redis has answered or failed, every read would be a load.
-	for h := r.Health(); !h.Redis && h.Err == nil && r.link.refusal.Load() == nil; h = r.Health() {
+	for r.starting() { // until Redis has answered or failed, every read would be a load
+		r.heart.kick()
 		r.link.decided.Wait(ctx, deafPollEvery)
 	}
 	if refusal := r.link.refusal.Load(); refusal != nil && r.node.Ledger.Mode() != health.Healthy {
@@ -103,6 +103,20 @@ func (r *Remote) awaitWelcome(ctx context.Context) (err error) {
 		return cmp.Or(r.Store.CheckNeeds(ctx, r.Store.Needs()), err) // which names just the commands that are missing
 	}
 	return nil
+}
+
+// starting reports whether the first heartbeat is still to end, as while it logs in or reads many tags.
+func (r *Remote) starting() bool {
+	h, control := r.Health(), r.Store.ControlKey()
+	if h.Redis || h.Err != nil || r.link.refusal.Load() != nil {
+		return false
+	}
+	m := r.masters.holding(control)
+	if m == nil {
+		return false
+	}
+	s := m.state() // if that is up and not the key's, no master has the key's slot
+	return s.Cause() == nil && (!s.Up() || s.Addr == r.Store.MasterOf(control))
 }
 
 func (r *Remote) close(ctx context.Context) error {

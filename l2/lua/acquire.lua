@@ -27,7 +27,11 @@ local function acquire(key, fields)
     return { LOCKED, 0, guard.deadline - now, guard.token }
   end
 
-  if leased() and guard.token == token then return granted() end -- the client sent it twice
+  if leased() and guard.token == token then -- sent twice; its holder counts the term from now
+    guard.deadline = now + TTL
+    saveGuard()
+    return granted()
+  end
 
   if head ~= '' and head ~= seen then
     local entry = large() and '' or redis.call('GET', key) -- a large one is read in a round trip of its own

@@ -2,6 +2,10 @@
 -- record; and 16 characters each of the token, the grant's time and the record's end, the action, and a wake-up.
 local channel = ARGV[1]
 
+-- A full server refuses only a script's first write, so that must be one which changes nothing.
+local probe = #KEYS > 1 and redis.pcall('SETRANGE', KEYS[1], '0', '')
+local full = type(probe) == 'table' and string.find(probe.err or '', 'OOM', 1, true)
+
 local function release(key, record, fields)
 -- include entry.lua
   local REST_TIME = 1000000
@@ -19,7 +23,8 @@ local function release(key, record, fields)
   end
   vacate()
   if action == 'rest' then guard.kind, guard.deadline = REST, now + REST_TIME end
-  local noRoom = action ~= 'drop' and refused(action == 'fill' and insist(save, record) or saveGuard())
+  local noRoom = action == 'fill' and ((full and head == '') or refused(insist(save, record)))
+  if action == 'keep' or action == 'rest' then saveGuard() end
   if action == 'drop' or noRoom then clear() end
   if watched then redis.call('PUBLISH', channel, wake) end
   return { 1, noRoom and 1 or 0 }
@@ -27,7 +32,7 @@ end
 
 -- The usual case is a fill that nobody waits for, and its reply is 0.
 local function fillQuietly(key, record, fields)
-  if #record >= LARGE or string.sub(fields, 49, 52) ~= 'fill' then return false end
+  if full or #record >= LARGE or string.sub(fields, 49, 52) ~= 'fill' then return false end
   local raw, ms = redis.pcall('GETRANGE', key, '1', '113'), math.ceil((tonumber(string.sub(fields, 33, 48)) - now) / 1000)
   return type(raw) == 'string' and ms > 0 and string.sub(raw, 1, 33) == LEASE .. string.sub(fields, 1, 32)
     and string.sub(raw, 50) == UNDISTURBED and (tonumber(string.sub(raw, 34, 49)) or 0) > now

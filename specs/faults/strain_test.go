@@ -118,7 +118,7 @@ var _ = Describe("A busy instance", VirtualOnly, func() {
 				time.Sleep(time.Millisecond)
 				began := time.Now()
 				Expect(a.Lookup(ctx, ids[0])).To(BeGoldFrom(tier.SourceL2, 100))
-				Expect(time.Since(began)).To(BeNumerically("<", 1500*time.Millisecond))
+				Expect(time.Since(began)).To(BeNumerically("<", 2*time.Second), "the burst takes 3.6 s")
 				burst.Wait()
 				return nil
 			})).To(Succeed())
@@ -149,6 +149,15 @@ var _ = Describe("A busy instance", VirtualOnly, func() {
 			w.PayAll([]string{ids[0], ids[49]}, 50)
 			Expect(a.Delete(ctx, ids[0], ids[49])).To(MatchError(tier.ErrDeferred))
 			Expect(a.GetMany(ctx, []string{ids[0], ids[49]})).To(HaveEach(50))
+		})
+
+		It("does not take a pinned key that Redis lacks for a missing row in an outage", func() {
+			a := w.StartForOutage(func(c *WalletConfig) { c.Load, c.NoLoader = nil, true })
+			pin, err := a.Pin(ctx, "ann")
+			Expect(err).To(Or(Succeed(), MatchError(tier.ErrNotFound)))
+			DeferCleanup(pin.Close)
+			a.LoseRedis()
+			Expect(a.GetOrLoad(ctx, "ann", func(context.Context) (int, error) { return 100, nil })).To(Equal(100))
 		})
 
 		It("sends few more invalidations for a wide Update that has to wait than for one that does not", Large, func() {
@@ -187,6 +196,16 @@ var _ = Describe("A busy instance", VirtualOnly, func() {
 			}, time.Second).Should(Equal(50))
 		})
 
+		It("stores none of a batch in a full Redis", func() {
+			ids, a := w.SignUp("player", 20, 100), w.Start(w.InBatches)
+			for _, id := range ids {
+				w.Redis.Memory.SetFull(w.Redis.Memory.MasterOf(w.Key(id)), true)
+			}
+			Expect(a.GetMany(ctx, ids)).To(HaveLen(len(ids)))
+			Expect(w.WalletsInRedis(ids...)).To(BeZero())
+			Expect(a.Client.Stats().RedisFull).To(BeEquivalentTo(len(ids)))
+		})
+
 		It("says that Redis is full, and still shares loads and keeps a strong key", func() {
 			w.DB.Set("ann", 100)
 			a := w.Start(func(c *WalletConfig) { c.Strong = true })
@@ -199,6 +218,22 @@ var _ = Describe("A busy instance", VirtualOnly, func() {
 			noLoads(w, func() { Expect(a.Get(ctx, "ann")).To(Equal(100)) })
 			Expect(a.Client.Stats()).To(And(HaveField("RedisUp", true), HaveField("RedisFull", BeEquivalentTo(1))))
 			Eventually(func() int { return a.TimesLogged("Redis is full") }).Should(Equal(1))
+		})
+	})
+
+	OnTopology(testenv.Cluster, func(w *World) {
+		It("notices a master that hangs while the others send much", func() {
+			a, memory := w.StartWithTimeout(usualTimeout), w.Redis.Memory
+			bags := CacheOf(a.Server, func(string) string { return strings.Repeat("x", 40_000) })
+			hung := (memory.MasterOf(w.Prefix+":thing:bag") + 1) % len(memory.Addrs())
+			for range 20 {
+				a.Link.Hold(testenv.To(memory.Addrs()[hung]))
+			}
+			Eventually(func() []string {
+				Expect(bags.Delete(ctx, "bag")).To(Succeed())
+				Must(bags.Get(ctx, "bag"))
+				return a.Client.Stats().MastersDown
+			}, time.Second, 20*time.Millisecond).Should(HaveLen(1))
 		})
 	})
 
@@ -261,6 +296,20 @@ var _ = Describe("A busy instance", VirtualOnly, func() {
 			Eventually(told.Load).Should(BeEquivalentTo(2 * len(ids)))
 			Expect(w.DB.Loads() - before).To(Equal(len(ids)))
 			Expect(a.Stats().ShedLoads).To(BeZero())
+		})
+
+		It("loads no more for an outage once that is over, however many refreshes had queued", func() {
+			ids := inRedis(w, 60)
+			s := w.Open(WithOutageTimeout, func(o *tier.Options) { o.OutageGrace = -1 })
+			wallets := w.Wallets(s, Lasting(time.Second, time.Hour, 2*time.Hour), func(c *WalletConfig) { c.LoadRate = 2 })
+			for _, id := range ids {
+				DeferCleanup(Must(wallets.Pin(ctx, id)).Close)
+			}
+			s.LoseRedis()
+			time.Sleep(3 * time.Second)
+			s.RegainRedis()
+			time.Sleep(time.Second) // for the one whose turn had come
+			noLoads(w, func() { time.Sleep(5 * time.Second) })
 		})
 
 		It("begins with Redis, however long its record of tags takes to read", func() {

@@ -105,6 +105,8 @@ func (m *master) run(name string, args []string) []byte {
 		m.inner.WriteError("NOPERM this user has no permissions to run the 'info' command")
 	case name == "INFO" && len(args) == 1 && strings.EqualFold(args[0], "replication"):
 		m.writeInfo(m.inner)
+	case name == "SETRANGE" && len(args) == 3 && args[2] == "" && !m.data.Exists(args[0]): // miniredis would create it
+		m.inner.WriteInt(0)
 	case len(args) > 0 && (name == "XADD" || name == "XLEN" || name == "XRANGE" || name == "XREVRANGE"):
 		m.runStream(m.inner, name, args[0], args[1:])
 	default:
