@@ -153,9 +153,10 @@ var _ = Describe("A busy instance", VirtualOnly, func() {
 
 		It("does not take a pinned key that Redis lacks for a missing row in an outage", func() {
 			a := w.StartForOutage(func(c *WalletConfig) { c.Load, c.NoLoader = nil, true })
-			pin, err := a.Pin(ctx, "ann")
-			Expect(err).To(Or(Succeed(), MatchError(tier.ErrNotFound)))
-			DeferCleanup(pin.Close)
+			Expect(a.Set(ctx, "ann", 1)).To(Succeed())
+			DeferCleanup(Must(a.Pin(ctx, "ann")).Close)
+			Expect(a.Delete(ctx, "ann")).To(Succeed())
+			time.Sleep(100 * time.Millisecond) // the pin looks, and finds nothing
 			a.LoseRedis()
 			Expect(a.GetOrLoad(ctx, "ann", func(context.Context) (int, error) { return 100, nil })).To(Equal(100))
 		})
