@@ -18,39 +18,58 @@ import (
 )
 
 const (
-	overloadKeys, overloadEntries = 200_000, 100
-	overloadTime                  = 2 * time.Second
+	overloadEntries = 100
+	overloadTime    = 2 * time.Second
 	// mostInFlight stands for a server's memory. What arrives past it is dropped.
 	mostInFlight = 200_000
 )
 
 // BenchmarkOverload offers Redis hits on an open loop, a goroutine for each, at multiples of what each library
-// serves to 256 callers. Every key is in Redis, so any load is one too many.
+// serves to 256 callers. Every key is in Redis, so any load is one too many. With small values, merely starting
+// the goroutines of ten times the peak takes all the cores.
 func BenchmarkOverload(b *testing.B) {
-	for _, lib := range []library{{Name: "tiercache", Open: openWithDefaults}, goRedisCache, aside} {
-		rig.Scoped(b, func(tb testing.TB) {
-			db := new(rig.Database)
-			open := sync.OnceValue(func() instance {
-				in := lib.Open(tb, rig.Setup{Redis: rig.Redis(tb), DB: db, Entries: overloadEntries})
-				in.Hold(tb, overloadKeys)
-				return in
+	for _, value := range []struct {
+		size        string
+		hoard, keys int
+	}{{"400B", 0, 200_000}, {"10KB", 500, 20_000}} {
+		for _, lib := range []library{{Name: "tiercache", Open: openWithDefaults}, goRedisCache, aside} {
+			rig.Scoped(b, func(tb testing.TB) {
+				db := &rig.Database{Hoard: value.hoard}
+				overload(b, "value="+value.size+"/spinners=%d/offered=%gx/lib="+lib.Name, sync.OnceValue(func() filled {
+					in := lib.Open(tb, rig.Setup{Redis: rig.Redis(tb), DB: db, Entries: overloadEntries})
+					in.Hold(tb, value.keys)
+					return filled{in, db, value.keys}
+				}))
 			})
-			for _, spinners := range []int{0, rig.AllCores()} {
-				peak := sync.OnceValue(func() float64 { return peakRate(tb, open()) })
-				for _, times := range []float64{0.5, 1, 2, 10} {
-					b.Run(fmt.Sprintf("spinners=%d/offered=%gx/lib=%s", spinners, times, lib.Name), func(b *testing.B) {
-						in := open()
-						defer spin(spinners)()
-						rig.Repeat(b, func(testing.TB) rig.Figures {
-							rate, loads := peak(), db.Queries.Load()
-							figures := offer(in, times*rate)
-							figures["%peak"], figures["loads"] = 100*figures["answers/s"]/rate, float64(db.Queries.Load()-loads)
-							return figures
-						})
-					})
+		}
+	}
+}
+
+// filled is an instance whose Redis has so many keys.
+type filled struct {
+	instance
+	db   *rig.Database
+	keys int
+}
+
+func overload(b *testing.B, name string, open func() filled) {
+	for _, spinners := range []int{0, rig.AllCores()} {
+		peak := 0.0
+		for _, times := range []float64{0.5, 1, 2, 10} {
+			b.Run(fmt.Sprintf(name, spinners, times), func(b *testing.B) {
+				in := open()
+				defer spin(spinners)()
+				if peak == 0 {
+					peak = peakRate(b, in)
 				}
-			}
-		})
+				rig.Repeat(b, func(testing.TB) rig.Figures {
+					loads := in.db.Queries.Load()
+					figures := offer(in, times*peak)
+					figures["%peak"], figures["loads"] = 100*figures["answers/s"]/peak, float64(in.db.Queries.Load()-loads)
+					return figures
+				})
+			})
+		}
 	}
 }
 
@@ -82,17 +101,17 @@ func spin(n int) (stop func()) {
 	}
 }
 
-func peakRate(tb testing.TB, in instance) float64 {
+func peakRate(tb testing.TB, in filled) float64 {
 	const pass = 4096
 	reads, took := 0, time.Duration(0)
 	for ; took < time.Second; reads += pass {
-		took += rig.Spread(tb, 256, reads, pass, rig.Each(func(i int) error { return in.Read(int64(i % overloadKeys)) }))
+		took += rig.Spread(tb, 256, reads, pass, rig.Each(func(i int) error { return in.Read(int64(i % in.keys)) }))
 	}
 	return float64(reads) / took.Seconds()
 }
 
 // offer counts a read's time from when it was due. Those that the process had no time or memory to begin are dropped.
-func offer(in instance, perSecond float64) rig.Figures {
+func offer(in filled, perSecond float64) rig.Figures {
 	var (
 		reads                      sync.WaitGroup
 		inFlight, refused, failed  atomic.Int64
@@ -106,7 +125,7 @@ func offer(in instance, perSecond float64) rig.Figures {
 		const longestLag = 10 * time.Millisecond // of this loop, which shares the cores
 		next = max(next, int((elapsed-longestLag).Seconds()*perSecond))
 		for due := int(elapsed.Seconds() * perSecond); next < due && inFlight.Load() < mostInFlight; next, begun = next+1, begun+1 {
-			id, dueAt := int64(begun%overloadKeys), time.Duration(float64(next)/perSecond*float64(time.Second))
+			id, dueAt := int64(begun%in.keys), time.Duration(float64(next)/perSecond*float64(time.Second))
 			inFlight.Add(1)
 			reads.Go(func() {
 				defer inFlight.Add(-1)

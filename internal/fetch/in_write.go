@@ -130,10 +130,13 @@ func (f *Fetcher) callForWrite(c caller, keys []copies.Key, why Reason) (results
 	}
 	began := clock.Now()
 	results, err = f.callHere(ctx, c.own, keys)
-	if f.Counts.countLoad(why, clock.Now().Sub(began), err); err != nil {
-		return nil, failure(err)
+	switch f.Counts.countLoad(why, clock.Now().Sub(began), err); {
+	case err == nil:
+		return results, refusal
+	case ctx.Err() != nil && c.ctx.Err() == nil:
+		err = f.timedOut(err)
 	}
-	return results, refusal
+	return nil, failure(err)
 }
 
 func (f *Fetcher) callHere(ctx context.Context, own *ownLoader, keys []copies.Key) (_ []loaded, err error) {

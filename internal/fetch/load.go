@@ -53,9 +53,13 @@ func (f *Fetcher) load(req *request, permit loadPermit, rules scope.Rules, batch
 	case f.Tasks.Life.Err() != nil:
 		err = tasks.ErrClosed
 	case ctx.Err() != nil:
-		err = fmt.Errorf("tier: the load outlasted LoadTimeout (%v): %w", f.LoadTimeout, err)
+		err = f.timedOut(err)
 	}
 	return failures(err, len(batch))
+}
+
+func (f *Fetcher) timedOut(err error) error {
+	return fmt.Errorf("tier: the load outlasted LoadTimeout (%v): %w", f.LoadTimeout, err)
 }
 
 func (f *Fetcher) callLoader(ctx context.Context, req *request, batch []*miss) ([]loaded, error) {

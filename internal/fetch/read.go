@@ -43,7 +43,13 @@ func (f *Fetcher) Read(ctx context.Context, reads []Read) {
 
 // ReadOne is Read for one key.
 func (f *Fetcher) ReadOne(ctx context.Context, key copies.Key) copies.Answer {
-	return f.readOne(caller{ctx: ctx, in: scope.Of(ctx)}, key)
+	c := caller{ctx: ctx, in: scope.Of(ctx)}
+	if b, hasRedis := f.backend.(*redis); hasRedis && c.in == nil {
+		if err := b.refuseEarly(key); err != nil {
+			return failure(err)
+		}
+	}
+	return f.readOne(c, key)
 }
 
 // ReadToKeep is ReadOne for an answer that outlasts the call, and so is never a write's own.

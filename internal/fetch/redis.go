@@ -49,6 +49,14 @@ func (b *redis) leasesAtOnce(req *request, m *miss) bool {
 		b.Table.Judge.InRoster() && b.Table.Held(m.Key) == nil && !b.pending(m)
 }
 
+// refuseEarly spares an overloaded instance the flight of a read that the look would refuse.
+func (b *redis) refuseEarly(key copies.Key) error {
+	if !b.store.Congested() || b.Table.Held(key) != nil || b.Table.Joinable(key.Text, copies.Read) != nil || b.Table.Judge.BypassLeft() > 0 {
+		return nil
+	}
+	return b.store.Admit(b.store.Key(b.Fleet.Name, key.Text))
+}
+
 // pending reports whether Redis is not worth asking, since it may have a value that this instance knows to be
 // invalid. With NoLoader it is, since a value may have been stored after that write; only this instance's own
 // deletion stands in for a Redis that is away.

@@ -264,7 +264,7 @@ func (c *Cache) countStrongMark(text string, writes int) {
 }
 
 func (c *Cache) hasStrongMark(text string) bool {
-	if !c.Strong {
+	if !c.Strong || c.node.Remote != nil {
 		return false
 	}
 	c.strongMarks.mu.Lock()

@@ -154,6 +154,7 @@ type Database struct {
 	Delay    time.Duration  // of each query
 	Versions []atomic.Int64 // by id; 0 past its end
 	Bare     bool           // rows hold only their ID, for when the value does not matter
+	Hoard    int            // further Items in each row, of about 20 bytes
 	Queries  atomic.Int64
 }
 
@@ -175,5 +176,7 @@ func (d *Database) row(id int64) *Player {
 	if id < int64(len(d.Versions)) {
 		return NewPlayer(id, d.Versions[id].Load())
 	}
-	return NewPlayer(id, 0)
+	p := NewPlayer(id, 0)
+	p.Items = append(p.Items, make([]Item, d.Hoard)...)
+	return p
 }

@@ -25,6 +25,7 @@ var compiled sync.Map
 
 func newInterpreter() *interpreter {
 	in := &interpreter{state: lua.NewState()}
+	hastenStrings(in.state)
 	in.state.SetGlobal("redis", in.state.SetFuncs(in.state.NewTable(), map[string]lua.LGFunction{
 		"pcall": in.call,
 		"call": func(l *lua.LState) int {

@@ -1,0 +1,71 @@
+package memredis
+
+import (
+	"strconv"
+	"strings"
+
+	lua "github.com/yuin/gopher-lua"
+)
+
+// gopher-lua compiles a pattern at each use and formats through fmt, which is a quarter of a heartbeat's cost.
+
+func hastenStrings(l *lua.LState) {
+	library, _ := l.GetGlobal("string").(*lua.LTable)
+	for name, wrap := range map[string]func(lua.LGFunction) lua.LGFunction{"format": formatWhole, "find": findDigits, "match": remember} {
+		slow, _ := library.RawGetString(name).(*lua.LFunction)
+		library.RawSetString(name, l.NewFunction(wrap(slow.GFunction)))
+	}
+}
+
+func formatWhole(format lua.LGFunction) lua.LGFunction {
+	widths := map[string]int{"%.0f": 1, "%013.0f": 13, "%016.0f": 16}
+	return func(l *lua.LState) int {
+		n, isNumber := l.Get(2).(lua.LNumber)
+		width := widths[l.CheckString(1)]
+		if width == 0 || !isNumber || n < 0 || n != lua.LNumber(int64(n)) {
+			return format(l)
+		}
+		text := strconv.FormatInt(int64(n), 10)
+		l.Push(lua.LString(strings.Repeat("0", max(width-len(text), 0)) + text))
+		return 1
+	}
+}
+
+func findDigits(find lua.LGFunction) lua.LGFunction {
+	find = remember(find)
+	return func(l *lua.LState) int {
+		text := l.CheckString(1)
+		if l.GetTop() != 2 || l.CheckString(2) != "^%d+$" || text == "" || strings.Trim(text, "0123456789") != "" {
+			return find(l)
+		}
+		l.Push(lua.LNumber(1))
+		l.Push(lua.LNumber(len(text)))
+		return 2
+	}
+}
+
+// remember keeps the last results of a function of a text and a pattern.
+func remember(search lua.LGFunction) lua.LGFunction {
+	const most = 256
+	known := map[[2]string][]lua.LValue{}
+	return func(l *lua.LState) int {
+		if l.GetTop() != 2 {
+			return search(l)
+		}
+		args := [2]string{l.CheckString(1), l.CheckString(2)}
+		results, found := known[args]
+		for _, result := range results {
+			l.Push(result)
+		}
+		if !found {
+			for i := -search(l); i < 0; i++ {
+				results = append(results, l.Get(i))
+			}
+			if len(known) == most {
+				clear(known)
+			}
+			known[args] = results
+		}
+		return len(results)
+	}
+}
