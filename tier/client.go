@@ -100,8 +100,10 @@ func Open(opts Options) (*Client, error) {
 	if err != nil {
 		return nil, fmt.Errorf("tier: Options.Redis: %w", err)
 	}
-	return &Client{node: node, loadContext: opts.LoadContext, outageGrace: cmp.Or(opts.OutageGrace, 5*time.Second), clock: clock.NewCoarse(),
-		home: newHome(opts.Redis, prefix, node), tasks: tasks.NewGroup(), writes: tasks.NewGroup(), caches: map[string]*core{}}, nil
+	c := &Client{node: node, loadContext: opts.LoadContext, outageGrace: cmp.Or(opts.OutageGrace, 5*time.Second), clock: clock.NewCoarse(),
+		tasks: tasks.NewGroup(), writes: tasks.NewGroup(), caches: map[string]*core{}}
+	c.home = newHome(opts.Redis, prefix, c)
+	return c, nil
 }
 
 // add returns false if the Client is closed.

@@ -1,17 +1,19 @@
 package tier
 
 import (
+	"context"
+
 	"github.com/redis/go-redis/v9"
 
-	"github.com/tiercache/tiercache/internal/fleet"
 	"github.com/tiercache/tiercache/internal/traits"
 )
 
 // newHome returns what the feeds know of a Client.
-func newHome(rdb redis.UniversalClient, prefix string, node *fleet.Node) *traits.Home {
+func newHome(rdb redis.UniversalClient, prefix string, c *Client) *traits.Home {
 	home := &traits.Home{Redis: rdb, Prefix: prefix}
-	if node.Remote != nil {
-		home.Link = node.Remote
+	home.Update = func(ctx context.Context, write func(context.Context) error) error { return c.Update(ctx, write) }
+	if c.node.Remote != nil {
+		home.Link = c.node.Remote
 	}
 	return home
 }

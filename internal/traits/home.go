@@ -18,6 +18,8 @@ type Home struct {
 	Redis  redis.UniversalClient // nil with LocalOnly
 	Prefix string
 	Link   Link // nil with LocalOnly
+	// Update is the Client's, with no keys.
+	Update func(ctx context.Context, write func(context.Context) error) error
 
 	mu     sync.Mutex
 	closed bool

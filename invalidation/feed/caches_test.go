@@ -3,16 +3,19 @@ package feed_test
 import (
 	"context"
 	"errors"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
 
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
+	"github.com/redis/go-redis/v9"
 
 	"github.com/tiercache/tiercache/invalidation/feed"
 	"github.com/tiercache/tiercache/testkit/feedtest"
 	. "github.com/tiercache/tiercache/testkit/harness"
+	"github.com/tiercache/tiercache/testkit/testenv"
 	"github.com/tiercache/tiercache/tier"
 )
 
@@ -76,6 +79,42 @@ var _ = Describe("Rows whose key cannot be read", func() {
 		g.players.Fail(nil)
 		pass(2 * time.Second)
 		Expect(g.players.Clears()).To(Equal(2))
+	}))
+
+	It("leave nothing old for long if the process is killed while it owes a clear", virtually(func() {
+		bg, topo := context.Background(), testenv.StartInMemory(testenv.Standalone)
+		defer pass(time.Minute) // for go-redis's goroutines
+		defer topo.Stop()
+		var gold atomic.Int64
+		// The loader of names reads players.
+		open := func(rdb redis.UniversalClient) (players *tier.Cache[int, int64], names *tier.Cache[string, int64], stop func()) {
+			client := Must(tier.Open(tier.Options{Redis: rdb, Logger: feedtest.Logger()}))
+			players = Must(tier.New(client, tier.Config[int, int64]{Name: "players", L1TTL: time.Hour,
+				Load: func(context.Context, int) (int64, error) { return gold.Load(), nil }}))
+			names = Must(tier.New(client, tier.Config[string, int64]{Name: "names", L1TTL: time.Hour,
+				Load: func(ctx context.Context, _ string) (int64, error) { return players.Get(ctx, 1) }}))
+			return players, names, func() { _ = client.Close(bg) } // the one that is cut off fails
+		}
+		players, names, stop := open(topo.Client)
+		defer stop()
+		link := Must(topo.NewLink())
+		defer link.Close()
+		ownPlayers, ownNames, stopKilled := open(link.Client())
+		defer stopKilled()
+		f := Must(feed.New(feed.Table(ownPlayers, "players", "id"), feed.Table(ownNames, "players", "name")))
+		pass(time.Second)
+
+		badRow(f)
+		pass(time.Second)
+		Expect(players.Get(bg, 1)).To(BeZero())
+		gold.Store(5)
+		badRow(f)
+		pass(100 * time.Millisecond)
+		Expect(names.Get(bg, "Al")).To(BeZero())
+		link.Cut(testenv.All)
+		pass(5 * time.Second)
+		Expect(players.Get(bg, 1)).To(BeEquivalentTo(5))
+		Expect(names.Get(bg, "Al")).To(BeEquivalentTo(5))
 	}))
 
 	It("get the clear that they are owed when the Client closes", virtually(func() {

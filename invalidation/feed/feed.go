@@ -90,8 +90,8 @@ func New(rules ...Rule) (*Feed, error) {
 // instance that runs postgres.Follow or binlog.Follow, active or standing by, and waits for that to start, so
 // it also tells when the feed is ready.
 //
-// When ctx ends first, Redis is away or Follow has ended, its error matches tier.ErrDeferred: the write
-// stands. On a feed that reads only a stream or a queue it is another error.
+// When ctx ends first, Redis is away, a Follow has ended or binlog.Follow reads a replica, its error matches
+// tier.ErrDeferred: the write stands. On a feed that reads only a stream or a queue it is another error.
 func (f *Feed) Sync(ctx context.Context) error {
 	rules := (*change.Rules)(f)
 	if !rules.Valid() {
@@ -110,8 +110,8 @@ func (f *Feed) Sync(ctx context.Context) error {
 // After nil, acknowledge the messages. After [ErrUnreadable], acknowledge them too and report the
 // error, which is about the first such message: all that could be read has been applied, and the
 // caches that the rest may concern are cleared, unless they have NoLoader. Such clears are 2 s apart, so one
-// may follow the call by that long, or come with Client.Close. After any other error, such as
-// tier.ErrDeferred, try again.
+// may follow the call by that long, or come with Client.Close; if the process is killed first, a tier.Cache's old
+// values expire within 5 s. After any other error, such as tier.ErrDeferred, try again.
 func (f *Feed) Apply(ctx context.Context, messages ...[]byte) error {
 	rules := (*change.Rules)(f)
 	if !rules.Valid() {

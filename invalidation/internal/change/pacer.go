@@ -2,7 +2,6 @@ package change
 
 import (
 	"context"
-	"sync"
 	"time"
 )
 
@@ -63,63 +62,4 @@ func (p *Pacer) putOff(b *Batch) {
 		after = after || doubted
 	}
 	b.doubted = nil
-}
-
-// Unattended is a Pacer for callers that come and go. A timer settles what is owed, or else the closing of a
-// cache's Client. It is safe for concurrent use.
-type Unattended struct {
-	mu     sync.Mutex
-	pacer  Pacer
-	disarm func() // nil while no timer is set
-}
-
-// Apply is Pacer.Apply.
-func (u *Unattended) Apply(ctx context.Context, b *Batch) error {
-	if b.doubted == nil {
-		return b.Apply(ctx)
-	}
-	u.mu.Lock()
-	defer u.mu.Unlock()
-	err := u.pacer.Apply(ctx, b)
-	if from, owes := u.pacer.Owes(); owes {
-		u.arm(time.Until(from))
-	}
-	return err
-}
-
-func (u *Unattended) arm(wait time.Duration) {
-	if u.disarm != nil {
-		return
-	}
-	timer := time.AfterFunc(wait, func() { u.settle(context.Background()) })
-	forget := u.pacer.monitor.rules.beforeClose(func(ctx context.Context) {
-		if ctx.Err() == nil { // else the Client has closed already, and this call holds the lock
-			u.settle(ctx)
-		}
-	})
-	u.disarm = func() {
-		timer.Stop()
-		forget()
-	}
-}
-
-func (u *Unattended) settle(ctx context.Context) {
-	const patience = 10 * time.Second
-	ctx, cancel := context.WithTimeout(ctx, patience)
-	defer cancel()
-	u.mu.Lock()
-	defer u.mu.Unlock()
-	if u.disarm != nil {
-		u.disarm()
-		u.disarm = nil
-	}
-	if u.pacer.owed == nil {
-		return
-	}
-	if err := u.pacer.owed.Apply(ctx); err != nil && !IsClosed(err) {
-		u.arm(ClearEvery)
-		return
-	}
-	u.pacer.owed = nil
-	u.pacer.monitor.cleared()
 }
