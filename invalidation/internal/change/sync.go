@@ -1,6 +1,7 @@
 package change
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -32,13 +33,13 @@ type Syncer interface {
 type syncers struct {
 	mu      sync.Mutex
 	running map[Syncer]*Monitor
-	failed  map[*Monitor]error // origins whose Follow has failed or lost its caches, and has not been called again
+	ended   map[*Monitor]error // origins that nobody follows any more, and why
 	endedAt time.Time          // of the last one
 	changed chan struct{}      // closed and replaced at each start and end
 }
 
 func newSyncers() *syncers {
-	return &syncers{running: map[Syncer]*Monitor{}, failed: map[*Monitor]error{}, changed: make(chan struct{})}
+	return &syncers{running: map[Syncer]*Monitor{}, ended: map[*Monitor]error{}, changed: make(chan struct{})}
 }
 
 func (s *syncers) update(change func()) {
@@ -54,13 +55,14 @@ func (m *Monitor) Serve(syncer Syncer) (ended func(error)) {
 	s := m.rules.syncers
 	s.update(func() {
 		s.running[syncer] = m
-		delete(s.failed, m)
+		delete(s.ended, m)
 	})
 	return func(err error) {
 		s.update(func() {
 			delete(s.running, syncer)
-			if s.endedAt = time.Now(); err != nil {
-				s.failed[m] = err
+			s.endedAt = time.Now()
+			if !slices.Contains(slices.Collect(maps.Values(s.running)), m) {
+				s.ended[m] = cmp.Or(err, fmt.Errorf("%s: %w", m.origin, ErrStopped))
 			}
 		})
 	}
@@ -90,7 +92,7 @@ func (s *Rules) awaitSyncers(ctx context.Context) ([]Syncer, error) {
 		all := s.syncers
 		all.mu.Lock()
 		running, changed, endedAt := slices.Collect(maps.Keys(all.running)), all.changed, all.endedAt
-		failure := errors.Join(slices.Collect(maps.Values(all.failed))...)
+		failure := errors.Join(slices.Collect(maps.Values(all.ended))...)
 		all.mu.Unlock()
 
 		var giveUp <-chan time.Time
@@ -99,10 +101,8 @@ func (s *Rules) awaitSyncers(ctx context.Context) ([]Syncer, error) {
 			return running, nil
 		case IsClosed(failure):
 			return nil, failure
-		case !endedAt.IsZero():
-			if giveUp = time.After(time.Until(endedAt.Add(restartGrace))); failure == nil {
-				failure = ErrStopped
-			}
+		case failure != nil:
+			giveUp = time.After(time.Until(endedAt.Add(restartGrace)))
 		case s.readsMessages():
 			return nil, errNoPosition
 		default:

@@ -9,6 +9,7 @@ import (
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
 
+	"github.com/tiercache/tiercache/internal/traits"
 	"github.com/tiercache/tiercache/invalidation/internal/change"
 )
 
@@ -96,5 +97,25 @@ var _ = Describe("Sync", func() {
 		Expect(s.after(change.ClearEvery)).To(Equal(3))
 		Expect(s.source.Clears()).To(Equal(2))
 		Expect(done).To(Receive(Succeed()))
+	}))
+})
+
+// upToDate is a Follow that has nothing left to read.
+type upToDate struct{ name string }
+
+func (upToDate) Sync(context.Context) error { return nil }
+
+var _ = Describe("With several calls of Follow, Sync", func() {
+	It("defers while one database has none any more", pumping(func(s *script) {
+		rules := s.term.Rules
+		serve := func(origin, name string) func(error) { return rules.Monitor("script", origin).Serve(upToDate{name}) }
+		serve("game", "first")
+		end, endTwin := serve("shop", "second"), serve("shop", "twin")
+		endTwin(nil)
+		Expect(rules.Sync(context.Background())).To(Succeed())
+		end(nil)
+		Expect(rules.Sync(context.Background())).To(And(MatchError(traits.ErrDeferred), MatchError(ContainSubstring("shop"))))
+		serve("shop", "next")
+		Expect(rules.Sync(context.Background())).To(Succeed())
 	}))
 })
