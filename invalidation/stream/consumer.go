@@ -14,9 +14,9 @@ import (
 )
 
 const (
-	batchSize = 500
-	// block is short because go-redis does not interrupt a read when its context ends.
-	block = 250 * time.Millisecond
+	batchSize         = 500
+	defaultClaimAfter = 5 * time.Second
+	minRound          = 250 * time.Millisecond
 )
 
 //go:embed forget.lua
@@ -54,7 +54,16 @@ type consumer struct {
 }
 
 // round is the time between two upkeeps.
-func (c *consumer) round() time.Duration { return max(c.ClaimAfter/2, block) }
+func (c *consumer) round() time.Duration {
+	if c.group.alone { // other programs judge by their own rounds whether it lives
+		return min(max(c.ClaimAfter/2, minRound), defaultClaimAfter/2)
+	}
+	return max(c.ClaimAfter/2, minRound)
+}
+
+// block is how long a read waits: a small part of a round, and short because go-redis does not interrupt one when its
+// context ends.
+func (c *consumer) block() time.Duration { return min(c.round()/10, minRound) }
 
 // step takes one batch of messages through to its acknowledgement.
 func (c *consumer) step(ctx context.Context) error {
@@ -99,7 +108,7 @@ func (c *consumer) upkeep(ctx context.Context) ([]redis.XMessage, error) {
 	if err == nil && c.claimFrom == start {
 		c.upkeepAt = time.Now().Add(c.round())
 		// Only tidiness, so a failure must not hold up the messages.
-		_ = forgetScript.Run(ctx, c.Redis, []string{c.Stream}, c.group.name, (c.ClaimAfter+block).Milliseconds()*2).Err()
+		_ = forgetScript.Run(ctx, c.Redis, []string{c.Stream}, c.group.name, (c.ClaimAfter+minRound).Milliseconds()*2).Err()
 		c.retire(ctx, stream, groups)
 		c.trim(ctx)
 	}
@@ -108,7 +117,7 @@ func (c *consumer) upkeep(ctx context.Context) ([]redis.XMessage, error) {
 
 func (c *consumer) read(ctx context.Context) ([]redis.XMessage, error) {
 	streams, err := c.Redis.XReadGroup(ctx, &redis.XReadGroupArgs{
-		Group: c.group.name, Consumer: c.name, Streams: []string{c.Stream, ">"}, Count: batchSize, Block: block,
+		Group: c.group.name, Consumer: c.name, Streams: []string{c.Stream, ">"}, Count: batchSize, Block: c.block(),
 	}).Result()
 	if errors.Is(err, redis.Nil) {
 		return nil, nil

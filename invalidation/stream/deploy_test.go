@@ -2,16 +2,17 @@ package stream_test
 
 import (
 	"fmt"
-	"time"
 
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
 	"github.com/redis/go-redis/v9"
 
 	"github.com/tiercache/tiercache/invalidation/feed"
+	"github.com/tiercache/tiercache/invalidation/stream"
 	"github.com/tiercache/tiercache/testkit/feedtest"
 	. "github.com/tiercache/tiercache/testkit/harness"
 	"github.com/tiercache/tiercache/testkit/testenv"
+	"github.com/tiercache/tiercache/tier"
 )
 
 // release is a running consumer with the rule for players, and one for a cache of its own.
@@ -31,11 +32,11 @@ func deploy(number int) *release {
 var _ = Describe("A deploy", func() {
 	BeforeEach(func() { topo, players = EmptyRedis(testenv.Standalone), feedtest.NewRecorder[int]("players") })
 
-	It("that changes the rules, twenty times over, misses nothing, clears only what is new, and leaves one group", func() {
+	It("that changes the rules, many times over, misses nothing, clears only what is new, and leaves one group", func() {
 		old := deploy(0)
 		Eventually(old.players.Clears).Should(Equal(2), "before and after it makes the stream")
-		for number := 1; number <= 20; number++ {
-			rolling := number%4 != 0
+		for number := 1; number <= feedtest.Deploys(); number++ {
+			rolling := number%4 != 2
 			if !rolling {
 				old.stop()
 			}
@@ -69,25 +70,41 @@ var _ = Describe("A deploy", func() {
 		Expect(players.Clears()).To(BeZero())
 	})
 
-	It("takes over the group of the release that recorded no rules, and removes it only once that has stopped reading", func() {
+	Context("after the release that recorded no rules", func() {
 		readAll := func() {
 			Must(topo.Client.XReadGroup(bg, &redis.XReadGroupArgs{Group: "tier", Consumer: "old", Streams: []string{changes, ">"}}).Result())
 		}
-		Expect(topo.Client.XGroupCreateMkStream(bg, changes, "tier", "0").Err()).To(Succeed())
-		applied := add("m", changed(1))
-		add("m", changed(2))
-		readAll()
-		Expect(topo.Client.XAck(bg, changes, "tier", applied).Err()).To(Succeed())
-		add("m", changed(3))
+		BeforeEach(func() { Expect(topo.Client.XGroupCreateMkStream(bg, changes, "tier", "0").Err()).To(Succeed()) })
 
-		consume(players, topo.Client)
-		Eventually(players.Keys).Should(ConsistOf(2, 3))
-		Expect(players.Clears()).To(BeZero())
-		readAll()
-		deploy(1) // as quiet as the old one, and as alive
-		Consistently(groups, 4*time.Second).Should(HaveLen(3))
+		It("goes on from its group, clears for what another fleet may have taken from that, and removes it", func() {
+			applied := add("m", changed(1))
+			add("m", changed(2))
+			readAll()
+			Expect(topo.Client.XAck(bg, changes, "tier", applied).Err()).To(Succeed())
+			add("m", changed(3))
 
-		add("m", changed(4))
-		Eventually(groups).Should(And(HaveLen(2), Not(ContainElement("tier"))))
+			consume(players, topo.Client)
+			Eventually(players.Keys).Should(ConsistOf(2, 3))
+			Expect(players.Clears()).To(Equal(1))
+			Eventually(groups).Should(And(HaveLen(1), Not(ContainElement("tier"))))
+		})
+
+		It("removes the groups of killed LocalOnly instances, whatever their program, and none that is only quiet", func() {
+			add("m", changed(1))
+			readAll()
+			consume(players, topo.Client)
+			deploy(1)
+			local := Must(tier.Open(tier.Options{LocalOnly: true}))
+			DeferCleanup(local.Close, bg)
+			own := Must(tier.New(local, tier.Config[int, int]{Name: "players", NoLoader: true, L2TTL: tier.Forever}))
+			consume(own, topo.Client, func(o *stream.Options) { o.Group, o.Prefix = "tool", "tool" })
+			Eventually(groups).Should(HaveLen(4))
+			alive := Must(groups())
+			for _, killed := range []string{"tier:#local:KILLED", "other:#local:KILLED"} {
+				Expect(topo.Client.XGroupCreate(bg, changes, killed, "0").Err()).To(Succeed())
+			}
+			Eventually(groups).ShouldNot(ContainElement(HaveSuffix("KILLED"))) // and so the others have been quiet for as long
+			Expect(groups()).To(ConsistOf(alive))
+		})
 	})
 })

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"strings"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 
@@ -17,7 +18,7 @@ import (
 
 const (
 	// alone stands in the name for the prefix, which cannot have a '#'.
-	alone = "#local"
+	alone = ":#local:"
 	// recordMark begins the name of a consumer that takes no messages. The rest of its name is the group's rules, and
 	// its idle time tells whether the group is in use. As part of the stream it cannot be evicted without the group.
 	recordMark = "rules "
@@ -26,7 +27,7 @@ const (
 // group is the one to which a consumer belongs.
 type group struct {
 	name   string
-	family string // begins the names of the groups that it may succeed
+	family string // begins the names of the groups that it may succeed, or retire
 	record string
 	alone  bool
 }
@@ -35,9 +36,9 @@ func groupOf(rules *change.Rules, opts Options) (group, error) {
 	outlines := rules.OutlinesWithPlain(opts.Prefix)
 	record, err := json.Marshal(outlines)
 	g := group{family: opts.Group + ":" + opts.Prefix + ":", record: recordMark + string(record), alone: rules.LocalOnly()}
-	if g.name = g.family + outlines.ID(); g.alone {
-		g.family = opts.Group + ":" + alone + ":"
-		g.name = g.family + rand.Text()
+	g.name = g.family + outlines.ID()
+	if g.alone {
+		g.name = opts.Group + alone + rand.Text()
 	}
 	return g, err
 }
@@ -46,6 +47,12 @@ func groupOf(rules *change.Rules, opts Options) (group, error) {
 func (g group) isRelative(name string) bool {
 	id, ok := strings.CutPrefix(name, g.family)
 	return ok && name != g.name && !strings.Contains(id, ":")
+}
+
+// mayRetire reports whether g's members remove that group once nobody uses it. Nobody goes on from an instance's
+// own, and its program may have no instance left to remove it.
+func (g group) mayRetire(name string) bool {
+	return g.isRelative(name) || name != g.name && strings.Contains(name, alone)
 }
 
 // announce records the rules, and shows that they are in use. Before Redis 7.2 a read of new messages does
@@ -74,7 +81,7 @@ func (c *consumer) rulesOf(ctx context.Context, name string) (rules change.Outli
 // leave removes a group that nobody else will use. If that fails, another consumer retires it.
 func (c *consumer) leave(ctx context.Context) {
 	if c.group.alone {
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 4*block)
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
 		defer cancel()
 		c.Redis.XGroupDestroy(ctx, c.Stream, c.group.name)
 	}

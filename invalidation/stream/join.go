@@ -18,6 +18,8 @@ type cursor struct {
 // former is a group that has applied its rules to all up to its cursor.
 type former struct {
 	rules change.Outlines
+	// unrecorded says that it vouches for no rule: its own are unknown, and another fleet may have taken half of its messages.
+	unrecorded bool
 	cursor
 }
 
@@ -34,7 +36,7 @@ func (c *consumer) join(ctx context.Context) error {
 		from = cursor{stream.last, stream.added}
 	} else if formers, err := c.formers(ctx, stream, groups); err != nil {
 		return err
-	} else if inherited, rules := c.inherit(formers); rules != nil {
+	} else if inherited, rules := c.inherit(formers); inherited.id != "" {
 		from, served = inherited, rules
 	}
 	batch := c.monitor.NewBatch(c.Logger)
@@ -55,7 +57,7 @@ func (c *consumer) join(ctx context.Context) error {
 }
 
 // formers returns the family's other groups or, if it has none, the one called just Group. That is of a release
-// which recorded no rules, and they are taken to be the present ones. A consumer that has lost its own group
+// which recorded no rules. A consumer that has lost its own group
 // cannot trust it, since it may be another fleet's.
 func (c *consumer) formers(ctx context.Context, stream extent, groups []redis.XInfoGroup) (found []former, err error) {
 	hasRelative := slices.ContainsFunc(groups, func(g redis.XInfoGroup) bool { return c.group.isRelative(g.Name) })
@@ -65,7 +67,7 @@ func (c *consumer) formers(ctx context.Context, stream extent, groups []redis.XI
 		case c.group.isRelative(g.Name):
 			f.rules, err = c.rulesOf(ctx, g.Name)
 		case g.Name == c.Group && !hasRelative && !c.wasMember:
-			f.rules = c.unrecordedRules()
+			f.unrecorded = true
 		default:
 			continue
 		}
@@ -100,7 +102,7 @@ func (c *consumer) inherit(formers []former) (from cursor, served change.Outline
 	unserved := len(c.unserved(nil))
 	for _, f := range formers {
 		with := slices.Concat(served, f.rules)
-		if left := len(c.unserved(with)); left < unserved {
+		if left := len(c.unserved(with)); left < unserved || f.unrecorded {
 			from, served, unserved = f.cursor, with, left
 		}
 	}
@@ -110,11 +112,4 @@ func (c *consumer) inherit(formers []former) (from cursor, served change.Outline
 // unserved returns the rules whose work the former ones have not done.
 func (c *consumer) unserved(former change.Outlines) []change.Rule {
 	return slices.Concat(c.rules.Unserved(c.Prefix, former), c.rules.UnservedPlain(c.Prefix, former))
-}
-
-// unrecordedRules returns those of the present rules that a release without records can have had.
-func (c *consumer) unrecordedRules() change.Outlines {
-	all := c.rules.OutlinesWithPlain(c.Prefix)
-	withTables := all.Unrecorded()
-	return append(withTables, slices.DeleteFunc(all, func(o change.Outline) bool { return o.Table != "" })...)
 }

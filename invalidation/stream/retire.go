@@ -28,7 +28,7 @@ func (c *consumer) retire(ctx context.Context, stream extent, groups []redis.XIn
 	for _, g := range groups {
 		// A group called just Group has no record. Its members show only by taking messages, so some must be waiting.
 		unrecorded := g.Name == c.Group && compareIDs(g.LastDeliveredID, stream.last) < 0
-		if !unrecorded && !c.group.isRelative(g.Name) {
+		if !unrecorded && !c.group.mayRetire(g.Name) {
 			continue
 		}
 		seen := before[g.Name]

@@ -100,7 +100,7 @@ func newConsumer(rules *change.Rules, opts Options) (*consumer, error) {
 	rdb, prefix := rules.Fleet()
 	opts.Redis, opts.Prefix = cmp.Or(opts.Redis, rdb), cmp.Or(opts.Prefix, prefix, "tier")
 	opts.Group = cmp.Or(opts.Group, "tier")
-	opts.ClaimAfter = cmp.Or(opts.ClaimAfter, 5*time.Second)
+	opts.ClaimAfter = cmp.Or(opts.ClaimAfter, defaultClaimAfter)
 	opts.SetAside = cmp.Or(opts.SetAside, opts.Stream+":unreadable")
 	opts.Logger = cmp.Or(opts.Logger, slog.Default()).With("stream", opts.Stream)
 	switch {

@@ -102,7 +102,7 @@ var _ = Describe("With real caches", func() {
 		It("a message stays pending until another instance delivers it", func() {
 			link := feedtest.Link(topo)
 			b := holding(topo.Client) // first, so that it can vouch that a's lapse took nothing with it
-			a := holding(link.Client())
+			a := holding(link.Client(feedtest.NoRetries))
 			link.Cut(testenv.All)
 			consume(a, topo.Client)
 			gold.Store(50)

@@ -4,15 +4,29 @@ import (
 	"context"
 	"io"
 	"log/slog"
+	"os"
 	"sync"
+	"time"
 
 	"github.com/onsi/ginkgo/v2"
 	"github.com/onsi/gomega"
 	"github.com/onsi/gomega/gbytes"
+	"github.com/redis/go-redis/v9"
 
 	. "github.com/tiercache/tiercache/testkit/harness"
 	"github.com/tiercache/tiercache/testkit/testenv"
 )
+
+// Long is set by LONG=1, which adds the slow specs and repeats.
+var Long = os.Getenv("LONG") == "1"
+
+// Deploys is how many a spec makes in a row. Four have each kind after the other.
+func Deploys() int {
+	if Long {
+		return 20
+	}
+	return 4
+}
 
 // Logger writes to the spec's output.
 func Logger() *slog.Logger { return slog.New(slog.NewTextHandler(ginkgo.GinkgoWriter, nil)) }
@@ -41,4 +55,9 @@ func Link(topo *testenv.Topology) *testenv.Link {
 	link := Must(topo.NewLink())
 	ginkgo.DeferCleanup(link.Close)
 	return link
+}
+
+// NoRetries makes a client fail at once while its link is cut.
+func NoRetries(o *redis.UniversalOptions) {
+	o.MaxRetries, o.DialerRetries, o.DialerRetryTimeout = -1, 1, time.Millisecond
 }

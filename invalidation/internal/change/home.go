@@ -1,6 +1,7 @@
 package change
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -21,14 +22,15 @@ func (s *Rules) homes() (homes []*traits.Home) {
 	return homes
 }
 
-// Fleet returns the Redis and the prefix of the first cache that has them, or nil and "".
-func (s *Rules) Fleet() (redis.UniversalClient, string) {
+// Fleet returns the Redis and the prefix of the first cache that has both; failing that, nil and any cache's prefix.
+func (s *Rules) Fleet() (_ redis.UniversalClient, prefix string) {
 	for _, home := range s.homes() {
 		if home.Redis != nil {
 			return home.Redis, home.Prefix
 		}
+		prefix = cmp.Or(prefix, home.Prefix)
 	}
-	return nil, ""
+	return nil, prefix
 }
 
 // LocalOnly reports whether a cache hears no other instance, so that this one must read every change itself.
