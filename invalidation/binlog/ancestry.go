@@ -10,6 +10,7 @@ import (
 // ancestry is the foreign keys through which a change to one table reaches the rules' tables. InnoDB follows
 // them below the log, which so has only the row that began it. Its tables are folded.
 type ancestry struct {
+	tables   []change.Table                // the keys of keysOf, as the server spells them
 	keysOf   map[change.Table][]foreignKey // by child: each of the rules' tables, and each of their ancestors
 	children map[change.Table][]foreignKey // by parent
 	// hidden are the ancestors that the user may not see, so that their own parents are unknown.
@@ -49,7 +50,7 @@ func (s server) ancestry(rules *change.Rules) (*ancestry, error) {
 		if hidden && !a.logged {
 			a.hidden = append(a.hidden, table)
 		}
-		a.keysOf[folded(table)] = keys
+		a.tables, a.keysOf[folded(table)] = append(a.tables, table), keys
 		for _, key := range keys {
 			a.children[folded(key.parent)] = append(a.children[folded(key.parent)], key)
 			next = append(next, key.parent)

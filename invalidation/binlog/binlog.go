@@ -46,8 +46,10 @@ type Options struct {
 // position of the old, and clear only their own caches. Without a usable position, as on the first run,
 // it clears the caches of the feed's tables, except those with NoLoader, and follows from the end of the log.
 //
-// A row is invalidated once readers can see its commit. MySQL tells that only with gtid_mode=ON;
-// without it, each row is invalidated at once and again a second or more later.
+// A row is invalidated once readers can see its commit. Without gtid_mode=ON, MySQL tells that only while nothing
+// is committing; otherwise a row is invalidated at once, and again at the next such moment or a second or more later.
+//
+// A replica may be followed, but [feed.Feed.Sync] then fails, since the primary's commits may have yet to reach it.
 //
 // Outages are retried. An error comes at the start, and names an option, a rule, a privilege or a
 // server setting to change; or it says that the Redis client was closed.

@@ -110,6 +110,21 @@ var _ = Describe("A foreign key's cascade", func() {
 		Expect(items.Keys()).To(ConsistOf(1))
 	})
 
+	DescribeTable("is followed at once if its key was added without a trace in the log", func(parent string) {
+		run("CREATE TABLE accounts (id INT PRIMARY KEY)", "INSERT INTO accounts VALUES (1), (2)",
+			"CREATE TABLE items (id INT PRIMARY KEY, hero INT)", "INSERT INTO items VALUES (100, 1)")
+		f := follow()
+		run("DELETE FROM " + parent + " WHERE id = 2")
+		f.catchUp()
+		run("SET sql_log_bin = 0", "ALTER TABLE items ADD FOREIGN KEY (hero) REFERENCES "+parent+" (id) ON DELETE CASCADE", "SET sql_log_bin = 1")
+		run("DELETE FROM " + parent + " WHERE id = 1")
+		f.catchUp()
+		Expect(bags.Deletes() + bags.Clears()).NotTo(BeZero())
+	},
+		Entry("to a table without a rule", "accounts"),
+		Entry("to one with a rule", "players"),
+	)
+
 	It("is not missed if its key was dropped before the follower came to it", func() {
 		create("ON DELETE CASCADE")
 		follow().stop()

@@ -3,6 +3,7 @@ package binlog
 import (
 	"reflect"
 
+	"github.com/go-mysql-org/go-mysql/mysql"
 	"github.com/go-mysql-org/go-mysql/replication"
 
 	"github.com/tiercache/tiercache/invalidation/internal/change"
@@ -16,6 +17,9 @@ type catalog struct {
 	ancestry *ancestry
 	stale    bool // the ancestry is to be read again
 	tables   map[change.Table]*definition
+
+	ids       map[change.Table]uint64 // of every table in the log, where that may be a new parent
+	checkedTo mysql.Position          // the foreign keys were read after the log had got here
 }
 
 // definition is a table as the log has it under one id. The server gives it another at every change
@@ -28,7 +32,7 @@ type definition struct {
 }
 
 func newCatalog(s server, rules *change.Rules) (*catalog, error) {
-	c := &catalog{server: s, rules: rules, stale: true, tables: map[change.Table]*definition{}}
+	c := &catalog{server: s, rules: rules, stale: true, tables: map[change.Table]*definition{}, ids: map[change.Table]uint64{}}
 	return c, c.refresh()
 }
 
@@ -61,13 +65,41 @@ func (c *catalog) define(logged *replication.TableMapEvent) (altered bool, err e
 	return former != nil && !d.present.extends(former.present), c.checkKeys(table)
 }
 
+// checkParent looks for foreign keys that were added without a trace in the log, when a table in the transaction
+// after from has a new id. MySQL gives one to a new parent, and names no child before a cascade, as MariaDB does.
+func (c *catalog) checkParent(logged *replication.TableMapEvent, from mysql.Position) error {
+	const maxIDs = 10_000
+	table := tableOf(logged)
+	if id, known := c.ids[table]; known && id == logged.TableID || c.ancestry.logged || c.server.flavor() == mysql.MariaDBFlavor {
+		return nil
+	}
+	if len(c.ids) >= maxIDs {
+		clear(c.ids)
+	}
+	c.ids[table] = logged.TableID
+	if c.checkedTo.Name != "" && from.Compare(c.checkedTo) < 0 { // so that a backlog costs one look
+		return nil
+	}
+	status, err := c.server.status()
+	if err != nil {
+		return err
+	}
+	c.checkedTo = status.end.inLog()
+	for _, child := range c.ancestry.tables {
+		if err := c.checkKeys(child); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 // checkKeys reads the ancestry again if a table's foreign keys are not what they were.
 func (c *catalog) checkKeys(t change.Table) error {
 	keys, _, err := c.server.foreignKeys(t)
 	if err != nil {
 		return err
 	}
-	c.stale = !reflect.DeepEqual(keys, c.ancestry.keysOf[folded(t)])
+	c.stale = c.stale || !reflect.DeepEqual(keys, c.ancestry.keysOf[folded(t)])
 	return c.refresh()
 }
 
@@ -87,6 +119,7 @@ func (c *catalog) forgetIDs() {
 	for _, d := range c.tables {
 		d.id = none
 	}
+	clear(c.ids)
 }
 
 func tableOf(logged *replication.TableMapEvent) change.Table {

@@ -101,14 +101,14 @@ func (s logStatus) logs(t change.Table) bool {
 	return !slices.Contains(s.ignored, database) && (len(s.only) == 0 || slices.Contains(s.only, database))
 }
 
-// checkVisibility warns of a MySQL that cannot tell when readers see a commit.
+// checkVisibility warns of a MySQL that cannot always tell when readers see a commit.
 func (d *database) checkVisibility(ctx context.Context, s server) error {
 	if s.flavor() == mysql.MariaDBFlavor {
 		return nil
 	}
-	committing, err := s.committing()
-	if committing.unsure {
-		d.Logger.WarnContext(ctx, "tiercache: binlog follower invalidates each row twice, and Sync takes a second or more after a write",
+	settings, err := s.named(`SHOW GLOBAL VARIABLES WHERE Variable_name = 'gtid_mode'`)
+	if err == nil && settings["gtid_mode"] != "ON" {
+		d.Logger.WarnContext(ctx, "tiercache: while commits overlap without a pause, the binlog follower invalidates each row twice, and Sync takes a second or more",
 			"remedy", "turn on gtid_mode, by the steps in MySQL's manual for a running server "+onHosted)
 	}
 	return err

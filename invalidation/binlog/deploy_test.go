@@ -17,11 +17,11 @@ import (
 var _ = Describe("A deploy", func() {
 	use(testenv.Standalone)
 
-	It("that changes the rules, twenty times over, misses nothing, clears only what is new, and leaves one position", func() {
+	It("that changes the rules, many times over, misses nothing, clears only what is new, and leaves one position", func() {
 		opts := options(topo.Client)
 		opts.Lease = 200 * time.Millisecond
 		old := lead(opts)
-		for release := 1; release <= 20; release++ {
+		for release := 1; release <= feedtest.Deploys(); release++ {
 			if rolling := release%2 == 0; !rolling {
 				old.stop()
 			}
@@ -43,20 +43,25 @@ var _ = Describe("A deploy", func() {
 		Eventually(records).WithArguments(topo.Client).Should(HaveLen(1))
 	})
 
-	It("takes over the position of the release that recorded no rules", func() {
+	DescribeTable("takes over the position of the release that recorded no rules", func(prefix string, clears int) {
 		status := Must(db.Execute(either("SHOW MASTER STATUS", "SHOW BINARY LOG STATUS")))
 		rules := `"game.marks" ["id"] "marks"` + "\n" + `"game.players" ["id"] "players"`
 		digest := sha256.Sum256([]byte(addr + "\n" + rules))
-		key := fmt.Sprintf("tier:#binlog:%x", digest[:8])
+		key := fmt.Sprintf("%s:#binlog:%x", prefix, digest[:8])
 		position := fmt.Sprintf(`{"file":%q,"offset":%s,"origin":{"server":0,"created":0}}`, Must(status.GetString(0, 0)), Must(status.GetString(0, 1)))
 		Must(topo.Client.HSet(bg, key, "position", position).Result())
 		Must(topo.Client.Expire(bg, key, 24*time.Hour).Result())
 		run("DELETE FROM players WHERE id = 1")
 
-		f := start(options(topo.Client))
+		opts := options(topo.Client)
+		opts.Prefix = prefix
+		f := start(opts)
 		f.catchUp()
-		Expect(f.players.Keys()).To(ConsistOf(1))
-		Expect(f.players.Clears()).To(BeZero())
-		Eventually(records).WithArguments(topo.Client).Should(And(HaveLen(1), Not(ContainElement(key))))
-	})
+		Expect(f.rules.Stats()).To(ConsistOf(HaveField("Rows", BeEquivalentTo(1))))
+		Expect(f.players.Clears()).To(Equal(clears))
+		Eventually(func() (int64, error) { return topo.Client.Exists(bg, key).Result() }).Should(BeZero())
+	},
+		Entry("with no clear under the fleet's own prefix", "lobby", 0),
+		Entry("with one under the default, whose election any fleet may have won", "tier", 1),
+	)
 })

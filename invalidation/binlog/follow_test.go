@@ -4,9 +4,7 @@ import (
 	"context"
 	"crypto/tls"
 	"errors"
-	"fmt"
 	"regexp"
-	"strings"
 	"sync"
 	"time"
 
@@ -175,10 +173,7 @@ var _ = Describe("A follower", func() {
 			opts.Logger, log = feedtest.Log()
 			f := lead(opts)
 
-			host, port, _ := strings.Cut(addr, ":") // nothing need arrive, so the server may as well be its own source
-			run(fmt.Sprintf(either("CHANGE MASTER TO MASTER_HOST = '%s', MASTER_PORT = %s", "CHANGE REPLICATION SOURCE TO SOURCE_HOST = '%s', SOURCE_PORT = %s"), host, port),
-				"START REPLICA SQL_THREAD")
-			reset := sync.OnceFunc(func() { run("STOP REPLICA", "RESET REPLICA ALL") })
+			reset := sync.OnceFunc(replicate())
 			DeferCleanup(reset)
 			Eventually(log).Should(gbytes.Say("log_slave_updates=ON"))
 			Eventually(f.rules.Stats).Should(ConsistOf(HaveField("Following", false)))

@@ -3,7 +3,6 @@ package binlog_test
 import (
 	"io"
 	"net"
-	"os"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -11,6 +10,7 @@ import (
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
 
+	"github.com/tiercache/tiercache/testkit/feedtest"
 	. "github.com/tiercache/tiercache/testkit/harness"
 	"github.com/tiercache/tiercache/testkit/testenv"
 )
@@ -66,7 +66,7 @@ var _ = Describe("The lag", func() {
 		Expect(f.rules.Stats()).To(ConsistOf(HaveField("Lag", BeZero())))
 	})
 
-	if os.Getenv("BINLOG_SLOW") != "" {
+	if feedtest.Long {
 		It("ends, without a clear, although the sender stays silent for ever", func() {
 			opts := options(topo.Client)
 			var sender *atomic.Pointer[gate]

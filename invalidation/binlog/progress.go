@@ -6,6 +6,8 @@ import (
 
 	"github.com/go-mysql-org/go-mysql/mysql"
 	"github.com/go-mysql-org/go-mysql/replication"
+
+	"github.com/tiercache/tiercache/invalidation/internal/follow"
 )
 
 const (
@@ -36,9 +38,13 @@ func (p *progress) hasPassed(end position) bool {
 }
 
 // Mark needs no marker, and so no right to write: a commit is in the log before it returns.
-func (r *reader) Mark(context.Context) (passed func() bool, err error) {
+func (r *reader) Mark(context.Context) (follow.Mark, error) {
+	replica, err := r.isReplica() // first: one that is promoted later has logged what it applied
+	if err != nil {
+		return follow.Mark{}, err
+	}
 	status, err := r.status()
-	return func() bool { return r.hasPassed(status.end) }, err
+	return follow.Mark{Passed: func() bool { return r.hasPassed(status.end) }, Replica: replica}, err
 }
 
 // advance notes an event that has been read.

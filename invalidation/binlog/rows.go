@@ -46,6 +46,9 @@ func undecodable(string) (column.Value, error) {
 
 // tableMap reads the event that names each table of a statement, before its rows.
 func (r *reader) tableMap(logged *replication.TableMapEvent) error {
+	if err := r.catalog.checkParent(logged, r.at.inLog()); err != nil {
+		return err
+	}
 	altered, err := r.catalog.define(logged)
 	if err != nil {
 		return err

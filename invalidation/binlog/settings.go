@@ -60,19 +60,26 @@ var errSilentReplica = errors.New("the server is read-only or a replica, and doe
 
 // checkReplica refuses a server whose rows change without its log.
 func (s server) checkReplica() error {
-	settings, err := s.named(`SHOW GLOBAL VARIABLES WHERE Variable_name IN ('read_only', 'wsrep_on', 'log_slave_updates', 'log_replica_updates')`)
+	settings, err := s.named(`SHOW GLOBAL VARIABLES WHERE Variable_name IN ('log_slave_updates', 'log_replica_updates')`)
 	if err != nil || cmp.Or(settings["log_replica_updates"], settings["log_slave_updates"]) != "OFF" {
 		return err
 	}
-	replica := settings["read_only"] != "OFF" || settings["wsrep_on"] == "ON" // Galera
-	if !replica {
-		replica, err = s.replicates()
-	}
+	replica, err := s.isReplica()
 	if err != nil || !replica {
 		return err
 	}
 	return follow.Refuse("%w: follow the primary, or restart this server with log_slave_updates=ON, which MySQL also calls log_replica_updates %s",
 		errSilentReplica, onHosted)
+}
+
+// isReplica reports whether commits may be made on another server, and come here later.
+func (s server) isReplica() (bool, error) {
+	settings, err := s.named(`SHOW GLOBAL VARIABLES WHERE Variable_name IN ('read_only', 'wsrep_on', 'group_replication_single_primary_mode')`)
+	hasPeers := settings["wsrep_on"] == "ON" || settings["group_replication_single_primary_mode"] == "OFF" // Galera, or MySQL's like
+	if err != nil || settings["read_only"] != "OFF" || hasPeers {
+		return true, err
+	}
+	return s.replicates()
 }
 
 // replicates reports whether the server is applying another's log.

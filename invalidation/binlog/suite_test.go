@@ -3,6 +3,7 @@ package binlog_test
 import (
 	"context"
 	"crypto/tls"
+	"fmt"
 	"os"
 	"slices"
 	"strings"
@@ -35,7 +36,7 @@ var (
 )
 
 // MYSQLD=/path runs the specs on MySQL, BINLOG_TLS=1 with every follower on TLS, and BINLOG_ARGS with further server options.
-// BINLOG_SLOW=1 adds those that wait out a timeout.
+// LONG=1 adds those that wait out a timeout.
 var (
 	mysqld    = os.Getenv("MYSQLD")
 	onMariaDB = mysqld == ""
@@ -51,7 +52,7 @@ func either[T any](mariaDB, mySQL T) T {
 }
 
 func usualArgs() []string {
-	return slices.Concat(testenv.RowBinlog(), secured, strings.Fields(os.Getenv("BINLOG_ARGS")), either(nil, []string{
+	return slices.Concat(testenv.RowBinlog(), []string{"--log-slave-updates=ON"}, secured, strings.Fields(os.Getenv("BINLOG_ARGS")), either(nil, []string{
 		"--gtid-mode=ON", "--enforce-gtid-consistency=ON", "--sync-binlog=0", "--plugin-load=semisync_source.so",
 	}))
 }
@@ -97,6 +98,14 @@ func restart(args ...string) {
 	Expect(server.Restart(args...)).To(Succeed())
 	db = connect()
 	run("USE game")
+}
+
+// replicate makes the server a replica until reset. Nothing need arrive, so it may as well be its own source.
+func replicate() (reset func()) {
+	host, port, _ := strings.Cut(addr, ":")
+	run(fmt.Sprintf(either("CHANGE MASTER TO MASTER_HOST = '%s', MASTER_PORT = %s", "CHANGE REPLICATION SOURCE TO SOURCE_HOST = '%s', SOURCE_PORT = %s"), host, port),
+		"START REPLICA SQL_THREAD")
+	return func() { run("STOP REPLICA", "RESET REPLICA ALL") }
 }
 
 // use gives each spec an empty Redis, and three players.

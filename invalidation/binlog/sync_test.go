@@ -69,14 +69,18 @@ func expectOwnWrites(rounds int, fleet ...*service) {
 var _ = Describe("After Sync, a writer reads its own write", func() {
 	use(testenv.Standalone)
 
-	It("on the active instance and one that stands by, and through a takeover", func() {
+	DescribeTable("on the active instance and one that stands by, and through a takeover", func(kind testenv.Kind) {
+		topo = EmptyRedis(kind)
 		active, standby := serve(tier.Options{}), serve(tier.Options{})
 		expectOwnWrites(20, active, standby)
 		Expect(standby.changes.Stats()).To(ConsistOf(HaveField("Following", false)))
 		active.stop()
 		expectOwnWrites(3, standby)
 		Expect(standby.changes.Stats()).To(ConsistOf(HaveField("Clears", BeZero())))
-	})
+	},
+		Entry("on one Redis", testenv.Standalone),
+		Entry("on a Cluster", testenv.Cluster),
+	)
 
 	It("in each of two fleets", func() {
 		expectOwnWrites(3, serve(tier.Options{Prefix: "lobby"}), serve(tier.Options{Prefix: "match"}))
@@ -137,6 +141,30 @@ var _ = Describe("After Sync, a writer reads its own write", func() {
 		all.Wait()
 		Expect(asked() - before).To(And(BeNumerically(">=", calls), BeNumerically("<=", callers*calls/10)))
 	})
+})
+
+var _ = Describe("Sync defers", func() {
+	use(testenv.Standalone)
+
+	DescribeTable("on any instance while the server may lack commits, whose log is followed all the same", func(demote func() (promote func())) {
+		fleet := []*service{serve(tier.Options{}), serve(tier.Options{})}
+		Expect(fleet[1].gold.Get(bg, 1)).To(Equal(100))
+		promote := sync.OnceFunc(demote())
+		DeferCleanup(promote)
+		run("UPDATE players SET gold = 5")
+		for _, s := range fleet {
+			Expect(s.changes.Sync(bg)).To(And(MatchError(tier.ErrDeferred), MatchError(ContainSubstring("follow the primary"))))
+			Expect(s.gold.Get(bg, 1)).To(Equal(5))
+		}
+		promote()
+		expectOwnWrites(1, fleet...)
+	},
+		Entry("since it replicates", replicate),
+		Entry("since it is read-only", func() func() {
+			run("SET GLOBAL read_only = ON")
+			return func() { run("SET GLOBAL read_only = OFF") }
+		}),
+	)
 })
 
 var _ = Describe("Closing the Client", func() {

@@ -90,7 +90,7 @@ var _ = Describe("With real caches", func() {
 	Context("in trouble", func() {
 		It("what is written while Redis is away is invalidated when it returns", func() {
 			link := feedtest.Link(topo)
-			rdb := link.Client()
+			rdb := link.Client(feedtest.NoRetries)
 			bystander := instance(topo.Client)
 			followFor(instance(rdb), rdb)
 			awaitPosition()

@@ -19,13 +19,15 @@ type transaction struct {
 	inside mysql.Position
 	// numbers are of GTIDs, for MySQL, where a session owns one from before it is logged until it is visible.
 	numbers []int64
+	// anonymous says that it has no GTID. MySQL only counts those, for as long as it would own one.
+	anonymous bool
 	// unsure is set where the server's answer is not enough.
 	unsure bool
 }
 
 // numbered returns MySQL's transaction of a GTID's number, which is 0 without gtid_mode=ON.
 func numbered(number int64) transaction {
-	return transaction{numbers: []int64{number}, unsure: number == 0}
+	return transaction{numbers: []int64{number}, anonymous: number == 0}
 }
 
 // Look asks what readers can see now.
@@ -48,6 +50,8 @@ func (s server) Look(context.Context) (func(transaction) follow.Visibility, erro
 		hidden = func(t transaction) bool {
 			return slices.ContainsFunc(t.numbers, func(n int64) bool { return slices.Contains(committing.numbers, n) })
 		}
+		// It is not taken for hidden, since on a busy server there may always be some.
+		doubtful = func(t transaction) bool { return t.anonymous && committing.anonymous }
 	}
 	return func(t transaction) follow.Visibility {
 		switch {
@@ -79,7 +83,14 @@ func (s server) committing() (transaction, error) {
 	if err != nil {
 		return transaction{}, err
 	}
-	t := transaction{unsure: rows[0][0] != "ON"}
+	var t transaction
+	if rows[0][0] != "ON" {
+		status, err := s.named(`SHOW STATUS LIKE 'Ongoing\_anonymous\_transaction\_count'`)
+		if err != nil {
+			return t, err
+		}
+		t.anonymous = status["ongoing_anonymous_transaction_count"] != "0"
+	}
 	for _, m := range ownedNumber.FindAllStringSubmatch(rows[0][1], -1) {
 		number, err := strconv.ParseInt(m[1], 10, 64)
 		if err != nil {

@@ -181,13 +181,22 @@ var _ = Describe("A commit that waits for a semi-synchronous replica", func() {
 		})
 		return
 	}
-	It("is invalidated a second time by a MySQL without GTIDs", func() {
+	It("is invalidated a second time by a MySQL without GTIDs, as soon as it is visible, and a lone commit only once", func() {
 		restart(append(usualArgs(), "--gtid-mode=OFF")...)
 		DeferCleanup(func() error { return server.Restart(usualArgs()...) })
-		f := start(options(topo.Client))
-		Eventually(f.players.Clears).Should(Equal(2))
-		run("DELETE FROM players WHERE id = 1")
+		run("SET GLOBAL "+semiSync+"timeout = 60000", "SET GLOBAL "+semiSync+"enabled = ON") // so it would wait a minute to repeat
+		f := lead(options(topo.Client))
+		release := hold()
+		Eventually(f.players.Keys).Should(ConsistOf(1))
+		Consistently(f.players.Keys).Should(ConsistOf(1))
+		release()
 		f.catchUp()
 		Expect(f.players.Keys()).To(ConsistOf(1, 1))
+
+		f.stop()
+		run("DELETE FROM players WHERE id = 2")
+		f = start(options(topo.Client))
+		f.catchUp()
+		Expect(f.players.Keys()).To(ConsistOf(2))
 	})
 })

@@ -60,7 +60,10 @@ func (r *reader) readDDL(ctx context.Context) error {
 		return err
 	}
 	r.doubtUnheard()
-	return r.checkKind(ctx, settings)
+	if err := r.checkKind(ctx, settings); err != nil {
+		return err
+	}
+	return r.checkRetention(ctx, settings)
 }
 
 func (r *reader) clearAltered(ctx context.Context) error {

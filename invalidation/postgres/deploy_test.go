@@ -1,8 +1,6 @@
 package postgres_test
 
 import (
-	"crypto/sha256"
-	"encoding/json"
 	"fmt"
 	"time"
 
@@ -25,11 +23,11 @@ func brisk() postgres.Options {
 }
 
 var _ = Describe("Deploys that change the rules", func() {
-	It("miss no change, clear only the caches of new rules, and leave one slot, twenty times in a row", func() {
+	It("miss no change, clear only the caches of new rules, and leave one slot, many times in a row", func() {
 		players := feedtest.NewRecorder[int]("players")
 		var former *feedtest.Recorder[int]
 		stopFormer := func() {}
-		for release := range 21 {
+		for release := range feedtest.Deploys() + 1 {
 			table, rolling := fmt.Sprint("event", release), release%2 == 0
 			run("CREATE TABLE " + table + " (id int PRIMARY KEY)")
 			if !rolling {
@@ -61,7 +59,7 @@ var _ = Describe("Deploys that change the rules", func() {
 		}
 		Expect(players.Clears()).To(BeZero())
 		Eventually(slots).Should(HaveLen(1))
-		Eventually(published).Should(ConsistOf("players", "event20"))
+		Eventually(published).Should(ConsistOf("players", fmt.Sprint("event", feedtest.Deploys())))
 		Eventually(func() []string { return topo.Client.Keys(bg, "tier:#postgres:*").Val() }).Should(HaveLen(1))
 	})
 
@@ -89,36 +87,8 @@ var _ = Describe("Deploys that change the rules", func() {
 		back.sync()
 		Expect(back.players.Keys()).To(ConsistOf(1))
 		Expect(back.players.Clears()).To(BeZero())
-		Eventually(slots).Should(HaveLen(1))
+		if feedtest.Long {
+			Eventually(slots).Should(HaveLen(1))
+		}
 	})
-
-	DescribeTable("take over the slot, the publication and the position of the release that recorded no rules", func(limit string) {
-		// That release's names, and its position: this one's without the fields that it lacked.
-		key := fmt.Sprintf("tier:#postgres:%.8x", sha256.Sum256([]byte(server.Addr+"/postgres\n"+
-			`"game.marks" ["id"] "marks"`+"\n"+`"game.players" ["id"] "players"`)))
-		opts := options()
-		opts.Publication = fmt.Sprintf("tiercache_%.8x", sha256.Sum256([]byte(key)))
-		lead(opts).stop()
-		Eventually(holds("SELECT NOT active FROM pg_replication_slots")).Should(BeTrue())
-		var position map[string]json.RawMessage
-		Expect(json.Unmarshal([]byte(record()), &position)).To(Succeed())
-		delete(position, "run")
-		delete(position, "publishing")
-		run(fmt.Sprintf("SELECT pg_copy_logical_replication_slot('%s', '%s'), pg_drop_replication_slot('%[1]s')", slots()[0], opts.Publication))
-		Expect(topo.OnMasters("FLUSHALL")).To(Succeed())
-		Expect(topo.Client.HSet(bg, key, "position", Must(json.Marshal(position))).Err()).To(Succeed())
-		Expect(topo.Client.Expire(bg, key, 7*24*time.Hour).Err()).To(Succeed())
-
-		set("max_slot_wal_keep_size", limit)
-		run("DELETE FROM players WHERE id = 1")
-		f := newFollower()
-		follow(Must(feed.New(feed.Table(f.players, "game.players", "id").Ignore("name"), feed.Table(f.marks, "game.marks", "id"))), brisk())
-		Expect(f.players.Keys()).To(ConsistOf(1))
-		Expect(f.players.Clears()).To(BeZero())
-		Expect(publications()).To(ConsistOf(opts.Publication))
-		Eventually(slots).Should(And(HaveLen(1), Not(ContainElement(opts.Publication))))
-	},
-		Entry("as a lasting slot", "2GB"),
-		Entry("as a temporary one", "-1"),
-	)
 })

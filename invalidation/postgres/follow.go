@@ -5,14 +5,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"sync"
-	"time"
 
 	"github.com/jackc/pglogrepl"
 
 	"github.com/tiercache/tiercache/invalidation/internal/change"
 	"github.com/tiercache/tiercache/invalidation/internal/follow"
-	"github.com/tiercache/tiercache/invalidation/internal/retry"
 )
 
 // errPositionLost means that the log cannot be read from where the follower stands.
@@ -138,33 +135,11 @@ func (r *reader) goOnFrom(ctx context.Context, from position, now present, slot 
 
 // startAnew begins at the end of the log.
 func (r *reader) startAnew(ctx context.Context, now present) (err error) {
-	stop := r.clearIfSlow(ctx)
 	now.SlotMade, err = r.renewSlot(ctx)
-	stop()
 	if err != nil {
 		return err
 	}
 	r.at = position{Origin: now.origin, LSN: now.SlotMade, Run: now.serverRun} // with no shapes, so each table's caches are cleared
 	r.queue.Add(transaction{}).DoubtTables(change.Gap)                         // also those of a table that is gone
 	return nil
-}
-
-// clearIfSlow clears the caches unless it is stopped soon. A new slot can take as long as the oldest
-// transaction, and what was missed before must not be served all that time.
-func (r *reader) clearIfSlow(ctx context.Context) (stop func()) {
-	const slow = time.Second
-	ctx, cancel := context.WithCancel(ctx)
-	var clearing sync.WaitGroup
-	clearing.Go(func() {
-		if !retry.Sleep(ctx, slow) {
-			return
-		}
-		r.Logger.WarnContext(ctx, "tiercache: postgres follower's new slot waits for open transactions, and no change is invalidated until they end",
-			"slot", r.reading, "remedy", "end the oldest that has a backend_xid in pg_stat_activity, or is in pg_prepared_xacts")
-		r.term.DoubtTables(ctx)
-	})
-	return func() {
-		cancel()
-		clearing.Wait()
-	}
 }

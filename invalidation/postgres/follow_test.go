@@ -115,12 +115,13 @@ var _ = Describe("A follower", func() {
 	It("clears and warns while an open transaction holds up its new slot, and clears again after it", func() {
 		writer := connect()
 		Must(writer.Exec(bg, "BEGIN; DELETE FROM players WHERE id = 1"))
-		f := start(options())
-		Eventually(f.players.Clears).Should(Equal(1))
+		f := start(brisk())
+		Eventually(f.players.Clears).ShouldNot(BeZero())
 		Expect(f.log).To(gbytes.Say("WARN.*waits for open transactions"))
+		f.players.Reset()
 		Must(writer.Exec(bg, "COMMIT"))
-		Eventually(f.players.Clears).Should(BeNumerically(">", 1))
-		f.catchUp()
+		f.sync()
+		Expect(f.players.Clears()).NotTo(BeZero())
 	})
 
 	It("confirms nothing while invalidations fail", func() {
@@ -189,7 +190,7 @@ var _ = Describe("A follower", func() {
 		}),
 	)
 
-	It("leaves another feed's slot alone and warns of it, and Remove drops the publication with the last slot", func() {
+	It("leaves another feed's slot and publication alone and warns of them, and Remove drops the publication with the last slot", func() {
 		run("CREATE TABLE guilds (id int PRIMARY KEY)")
 		opts := options()
 		opts.Lease = 100 * time.Millisecond
@@ -199,8 +200,13 @@ var _ = Describe("A follower", func() {
 		stop()
 		Eventually(holds("SELECT NOT active FROM pg_replication_slots")).Should(BeTrue())
 		other := slots()[0]
+		const orphan, harmless, users = "tiercache_0000000000000001", "tiercache_0000000000000000", "tiercache_audit"
+		run("CREATE PUBLICATION "+harmless+" FOR TABLE players WITH (publish = 'insert')", "CREATE PUBLICATION "+users+" FOR TABLE players",
+			"CREATE PUBLICATION "+orphan+" FOR TABLE players")
 		f := lead(opts)
-		Eventually(f.log).Should(gbytes.Say(`pg_drop_replication_slot\('` + other))
+		Eventually(f.log).Should(gbytes.Say(`(?s)pg_drop_replication_slot\('` + other + ".*DROP PUBLICATION " + orphan))
+		Expect(strings.Count(string(f.log.Contents()), "DROP PUBLICATION")).To(Equal(1))
+		run("DROP PUBLICATION " + strings.Join([]string{orphan, harmless, users}, ", "))
 		Expect(slots()).To(HaveLen(2))
 
 		for range 2 {

@@ -5,6 +5,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/jackc/pgx/v5"
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
 	"github.com/onsi/gomega/gbytes"
@@ -36,8 +37,10 @@ var _ = Describe("The database", func() {
 		Eventually(f.log).Should(gbytes.Say("has unpublished a table"))
 		f.sync()
 		Eventually(f.rules.Stats).Should(ConsistOf(HaveField("Following", false)))
-		f.players.Reset()
-		f.sync()
+		if setup == "" || feedtest.Long { // the next clear is 2 s away
+			f.players.Reset()
+			f.sync()
+		}
 		Expect([]int{f.players.Clears(), f.marks.Clears()}).To(HaveExactElements(BeNumerically(">", 0), 0))
 
 		run(mend)
@@ -100,6 +103,66 @@ var _ = Describe("The database", func() {
 		Expect(f.log).To(gbytes.Say("max_slot_wal_keep_size is unlimited"))
 		f.stop()
 		Eventually(slots).Should(BeEmpty())
+	})
+
+	It("keeps a table without an identity in a user's publication of inserts, which harms nothing", func() {
+		run("CREATE PUBLICATION audit FOR TABLE players WITH (publish = 'insert')", "ALTER TABLE players DROP CONSTRAINT players_pkey")
+		opts := options()
+		opts.Publication = "audit"
+		Expect(refusal(opts, "players", "id")).To(HaveOccurred())
+		Expect(published()).To(ConsistOf("players"))
+	})
+
+	Context("behind a forgotten transaction, where nothing limits a slot's log", func() {
+		forget := func() *pgx.Conn {
+			forgotten := connect()
+			Must(forgotten.Exec(bg, "BEGIN; DELETE FROM players WHERE id = 3"))
+			return forgotten
+		}
+		BeforeEach(func() { set("max_slot_wal_keep_size", "-1") })
+
+		It("keeps only so much of it, and the caches are cleared until that ends", func() {
+			set("max_wal_size", "2MB")
+			outgrow := func() {
+				GinkgoHelper()
+				Eventually(slots).ShouldNot(BeEmpty())
+				from := column[string]("SELECT pg_current_wal_lsn()::text")[0]
+				for range 6 {
+					asSuperuser("INSERT INTO marks SELECT coalesce(min(id), 0) - 1 FROM marks", "SELECT pg_switch_wal()")
+				}
+				Eventually(holds("SELECT count(*) = 0 FROM pg_replication_slots WHERE restart_lsn <= $1::text::pg_lsn", from)).Should(BeTrue())
+			}
+			f := lead(brisk())
+			forgotten := forget()
+			outgrow()
+			Eventually(f.log).Should(gbytes.Say("waits for open transactions"))
+			Eventually(f.players.Clears).ShouldNot(BeZero())
+			f.players.Reset()
+			outgrow() // the slot that is being made
+			Eventually(f.players.Clears).ShouldNot(BeZero())
+
+			Must(forgotten.Exec(bg, "ROLLBACK"))
+			f.sync()
+			run("DELETE FROM players WHERE id = 1")
+			Eventually(f.players.Keys).Should(ContainElement(1))
+		})
+
+		It("keeps no slot that a stopped follower was waiting for", func() {
+			forget()
+			f := start(options())
+			Eventually(slots).ShouldNot(BeEmpty())
+			f.stop()
+			Eventually(slots).Should(BeEmpty())
+		})
+
+		if feedtest.Long {
+			It("ends that wait by itself, as it must for a follower that is killed", func() {
+				forget()
+				opts := options()
+				opts.Lease = 100 * time.Millisecond
+				Eventually(start(opts).log).Should(gbytes.Say("lock timeout"))
+			})
+		}
 	})
 
 	It("never takes the follower for a synchronous standby", func() {

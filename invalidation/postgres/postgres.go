@@ -74,8 +74,8 @@ func Follow(ctx context.Context, f *feed.Feed, opts Options) error {
 }
 
 // Remove drops the slot that [Follow] makes for the same feed and options, and with the fleet's last slot its
-// publication, unless Options.Publication names that. It needs no Redis. It fails while a follower is active, and does
-// nothing if there is nothing to drop.
+// publication, unless Options.Publication names that. It needs no Redis, so the caches may be LocalOnly, under
+// the fleet's Prefix. It fails while a follower has that slot, and does nothing if there is nothing to drop.
 func Remove(ctx context.Context, f *feed.Feed, opts Options) error {
 	d, err := newDatabase(f, opts)
 	if err == nil {
@@ -123,8 +123,7 @@ func newDatabase(f *feed.Feed, opts Options) (*database, error) {
 	}
 	d.fleetName, d.slot = namePrefix+d.FleetID(), slotOf(d.Key())
 	if d.Alone { // each process has its own slot, and all share a publication, so that tests leave no more than one
-		d.fleetName = namePrefix + "local"
-		d.slot = d.fleetName + "_" + strings.ToLower(rand.Text())
+		d.slot = localName + "_" + strings.ToLower(rand.Text())
 	}
 	configure(c)
 	return d, nil

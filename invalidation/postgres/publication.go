@@ -12,6 +12,9 @@ import (
 
 const everyChange = "publish = 'insert, update, delete, truncate', publish_via_partition_root = false"
 
+// hasSchemas is the first version that can publish a schema.
+const hasSchemas = 150000
+
 // publication is the follower's, and what it depends on.
 type publication struct {
 	OID       uint32 // 0 if it does not exist
@@ -28,20 +31,7 @@ type publication struct {
 	entries, schemas []uint32 // of FOR TABLES IN SCHEMA
 }
 
-// withPublication is withServer for the publication with an oid, if followers made that one and it is still there.
-func (d *database) withPublication(ctx context.Context, oid uint32, use func(server) error) error {
-	return d.withServer(ctx, func(s server) error {
-		known, err := queryOne[struct{ Name string }](ctx, s, "SELECT pubname::text FROM pg_publication WHERE oid = $1 AND starts_with(pubname::text, $2)", oid, namePrefix)
-		if err != nil {
-			return err
-		}
-		s.publication = cmp.Or(d.givenPublication, known.Name, d.fleetName)
-		return use(s)
-	})
-}
-
 func (s server) readPublication(ctx context.Context) (publication, error) {
-	const hasSchemas = 150000
 	p, err := queryOne[publication](ctx, s, `SELECT coalesce(p.oid, 0), coalesce(p.xmin::text::bigint, 0), coalesce(puballtables, false),
 		coalesce(pubinsert AND pubupdate AND pubdelete AND pubtruncate AND NOT pubviaroot, true),
 		coalesce(pubupdate OR pubdelete, false), coalesce(to_jsonb(p) ->> 'pubgencols', ''),

@@ -22,6 +22,7 @@ type reader struct {
 	queue *follow.Queue[transaction, position]
 
 	reading       string   // the slot
+	sender        uint32   // the server's process for the stream
 	at            position // the last one between transactions
 	inTransaction bool
 
@@ -31,17 +32,17 @@ type reader struct {
 	tables    map[uint32][]change.Table // the rules' tables that a relation's rows belong to
 	types     map[uint32]baseType
 
-	confirmation confirmation
-	backlog      backlog
-	idleLooks    map[string]int // for each other slot, the looks in a row at which nobody read it
+	confirmation  confirmation
+	backlog       backlog
+	leftoverLooks map[leftover]int // the looks in a row at which each was there
 
-	inspectAt, progressAt, slotsAt time.Time
+	inspectAt, progressAt, leftoversAt time.Time
 }
 
 func newReader(s server, term *follow.Term[position], replication *pgconn.PgConn, slot string) *reader {
 	return &reader{
 		server: s, stream: stream{conn: replication, beat: s.Beat()}, term: term, queue: follow.NewQueue[transaction](term),
-		reading: slot, relations: map[uint32]relation{}, types: map[uint32]baseType{},
+		reading: slot, sender: replication.PID(), relations: map[uint32]relation{}, types: map[uint32]baseType{},
 	}
 }
 
@@ -97,7 +98,7 @@ func (r *reader) watch(ctx context.Context) error {
 	if err := r.watchProgress(ctx); err != nil {
 		return err
 	}
-	return r.reportIdleSlots(ctx)
+	return r.reportLeftovers(ctx)
 }
 
 func (r *reader) reach(lsn pglogrepl.LSN) {

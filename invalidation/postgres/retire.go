@@ -45,21 +45,28 @@ func (s server) unpublishAllBut(ctx context.Context, names []string) error {
 	return s.alter(ctx, s.dropTables(spare))
 }
 
-// remove drops the rules' slots, and the fleet's publication with the last of its slots.
+// remove drops the rules' slots, and the publications of theirs that no other slot may read.
 func (s server) remove(ctx context.Context) error {
-	unrecorded := slotOf(s.UnrecordedKey())
-	err := s.dropSlots(ctx, s.slot, s.slot+temporary, unrecorded)
+	lasting := slotOf(s.Key()) // whatever the caches are: a tool that only removes needs no Redis for them
+	err := s.dropSlots(ctx, lasting, lasting+temporary, s.unrecordedName())
 	if hasCode(err, objectInUse) {
 		return fmt.Errorf("%w: stop the feed's followers first", err)
 	}
 	if err != nil || s.givenPublication != "" {
 		return err
 	}
-	others, err := queryOne[struct{ Remain bool }](ctx, s, "SELECT true FROM pg_replication_slots WHERE starts_with(slot_name::text, $1)", s.fleetName)
-	if err != nil || others.Remain {
+	left, err := s.readHoldings(ctx)
+	var spare []string
+	for _, p := range left.publications {
+		own := p.isOf(s.fleetName) || s.Alone && p.isOf(localName) || p.isOf(s.unrecordedName()) && !left.mayBeInherited(p)
+		if own && !left.isRead(p) {
+			spare = append(spare, quote(p.Name))
+		}
+	}
+	if err != nil || spare == nil {
 		return err
 	}
-	sql := fmt.Sprintf("DROP PUBLICATION IF EXISTS %s, %s;", quote(s.fleetName), quote(unrecorded))
+	sql := fmt.Sprintf("DROP PUBLICATION IF EXISTS %s;", strings.Join(spare, ", "))
 	if err = s.exec(ctx, sql); hasCode(err, insufficientPrivilege) {
 		return fmt.Errorf("the slot is gone, but %w: as that owner, run %s", err, sql)
 	}

@@ -1,6 +1,7 @@
 package postgres
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
@@ -118,12 +119,22 @@ func (r *reader) renewSlot(ctx context.Context) (pglogrepl.LSN, error) {
 	if err := r.dropOwnSlots(ctx); err != nil {
 		return 0, err
 	}
-	made, err := pglogrepl.CreateReplicationSlot(ctx, r.stream.conn, r.reading, "pgoutput",
-		pglogrepl.CreateReplicationSlotOptions{Temporary: r.reading != r.slot, SnapshotAction: "NOEXPORT_SNAPSHOT"})
-	if err != nil {
+	// If the follower is killed meanwhile, only this ends the wait, and with it the slot.
+	const leasesToWait = 100
+	if err := execSimple(ctx, r.stream.conn, fmt.Sprint("SET lock_timeout = ", min(leasesToWait*r.Lease, time.Hour).Milliseconds())); err != nil {
 		return 0, err
 	}
-	return pglogrepl.ParseLSN(made.ConsistentPoint)
+	stop := r.attendNewSlot(ctx)
+	created, err := pglogrepl.CreateReplicationSlot(ctx, r.stream.conn, r.reading, "pgoutput",
+		pglogrepl.CreateReplicationSlotOptions{Temporary: r.reading != r.slot, SnapshotAction: "NOEXPORT_SNAPSHOT"})
+	if err = cmp.Or(stop(), err); err != nil {
+		r.abandonSlot(ctx)
+		return 0, err
+	}
+	if err := execSimple(ctx, r.stream.conn, "RESET lock_timeout"); err != nil {
+		return 0, err
+	}
+	return pglogrepl.ParseLSN(created.ConsistentPoint)
 }
 
 // checkKind ends the reading of a slot that is no longer of the right kind, so that the next term resumes in a copy.
@@ -144,25 +155,4 @@ func (d *database) awaitSlotGone(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
 	defer cancel()
 	_ = d.withServer(ctx, func(s server) error { return s.seizeAndDrop(ctx, d.slot+temporary) }) // it will notice by itself
-}
-
-// reportIdleSlots warns once of each other feed's slot that nobody has read at two looks. Those of former rules
-// are dropped sooner than that.
-func (r *reader) reportIdleSlots(ctx context.Context) error {
-	const leasesBetweenLooks = 20
-	if time.Now().Before(r.slotsAt) {
-		return nil
-	}
-	r.slotsAt = time.Now().Add(leasesBetweenLooks * r.Lease)
-	idle, err := query[struct{ Name string }](ctx, r.server, `SELECT slot_name::text FROM pg_replication_slots
-		WHERE NOT active AND database = current_database() AND starts_with(slot_name::text, $1) AND slot_name <> $2`, namePrefix, r.slot)
-	looks := map[string]int{}
-	for _, other := range idle {
-		if looks[other.Name] = r.idleLooks[other.Name] + 1; looks[other.Name] == 2 {
-			r.Logger.WarnContext(ctx, "tiercache: nobody follows another feed's slot, which keeps the database's log: drop it if that feed is gone",
-				"slot", other.Name, "remedy", fmt.Sprintf("SELECT pg_drop_replication_slot('%s');", other.Name))
-		}
-	}
-	r.idleLooks = looks
-	return err
 }

@@ -69,7 +69,8 @@ func (s *stream) start(ctx context.Context, slot, publication string, from pglog
 
 // Next waits for an event, for one beat at most. It confirms the position once in each.
 func (s *stream) Next(ctx context.Context) (event, error) {
-	if now := time.Now(); !now.Before(s.confirmAt) {
+	now := time.Now()
+	if !now.Before(s.confirmAt) {
 		if err := s.beginBeat(ctx, now); err != nil {
 			return event{}, err
 		}
@@ -81,7 +82,7 @@ func (s *stream) Next(ctx context.Context) (event, error) {
 	if err != nil {
 		return event{}, err
 	}
-	s.heardAt = time.Now()
+	s.heardAt = now // early by a beat at most
 	switch m := received.(type) {
 	case *pgproto3.CopyData:
 		e, err := parse(m.Data)
@@ -167,7 +168,14 @@ func shorten(row *pglogrepl.TupleData) {
 	if row == nil {
 		return
 	}
+	size := 0
 	for _, c := range row.Columns {
-		c.Data = bytes.Clone(c.Data[:min(len(c.Data), maxValue)])
+		size += min(len(c.Data), maxValue)
+	}
+	own := make([]byte, 0, size)
+	for _, c := range row.Columns {
+		from := len(own)
+		own = append(own, c.Data[:min(len(c.Data), maxValue)]...)
+		c.Data = own[from:]
 	}
 }

@@ -10,6 +10,7 @@ import (
 	. "github.com/onsi/gomega"
 	"github.com/redis/go-redis/v9"
 
+	"github.com/tiercache/tiercache/invalidation/feed"
 	"github.com/tiercache/tiercache/invalidation/postgres"
 	"github.com/tiercache/tiercache/testkit/feedtest"
 	. "github.com/tiercache/tiercache/testkit/harness"
@@ -26,8 +27,7 @@ func syncing(i *instance) <-chan error {
 func setGold(gold int) { run(fmt.Sprintf("UPDATE players SET gold = %d WHERE id = 1", gold)) }
 
 var _ = Describe("After Sync", func() {
-	DescribeTable("a writer reads its own write, active or standing by, and through a takeover", func(kind testenv.Kind, commits string) {
-		topo = EmptyRedis(kind)
+	DescribeTable("a writer reads its own write, active or standing by, and through a takeover", func(commits string) {
 		run("SET synchronous_commit = " + commits)
 		active, standby := join(shared()), join(shared())
 		Expect(standby.isActive()).To(BeFalse())
@@ -41,9 +41,8 @@ var _ = Describe("After Sync", func() {
 		standby.sees(77)
 		Expect(standby.rules.Stats()).To(ConsistOf(HaveField("Clears", BeZero())))
 	},
-		Entry("on one Redis", testenv.Standalone, "on"),
-		Entry("on a Cluster", testenv.Cluster, "on"),
-		Entry("when its commits do not flush the log", testenv.Standalone, "off"),
+		Entry("when its commits flush the log", "on"),
+		Entry("when they do not", "off"),
 	)
 
 	DescribeTable("an instance that has lost the message reads", func(sql string, gold int) {
@@ -61,6 +60,30 @@ var _ = Describe("After Sync", func() {
 		Entry("a truncated table", "TRUNCATE players; INSERT INTO players (id, gold) VALUES (1, 6)", 6),
 		Entry("a table that DDL has rewritten", "ALTER TABLE players ALTER gold TYPE int USING 7", 7),
 	)
+
+	It("a reader sees the table of a schema that has taken the name of another", func() {
+		asSuperuser("CREATE SCHEMA shop AUTHORIZATION feed")
+		run("CREATE TABLE shop.players (LIKE players INCLUDING ALL)", "INSERT INTO shop.players (id, gold) VALUES (1, 5)")
+		i := open(shared())
+		i.rules = Must(feed.New(feed.Table(i.gold, "game.players", "id")))
+		follow(i.rules, postgres.Options{URL: urlOf("feed")})
+		i.sees(100)
+		run("ALTER SCHEMA game RENAME TO swapped; ALTER SCHEMA shop RENAME TO game; ALTER SCHEMA swapped RENAME TO shop")
+		i.sees(5)
+	})
+
+	It("a reader sees a row that changed while its schema, or before 15 its table, was out of the publication", func() {
+		scope := "TABLE players"
+		if atLeast(15) {
+			scope = "TABLES IN SCHEMA game"
+		}
+		asSuperuser("CREATE PUBLICATION cache FOR " + scope)
+		i := open(shared())
+		follow(i.rules, postgres.Options{URL: urlOf("reader"), Publication: "cache"})
+		i.sees(100)
+		asSuperuser("ALTER PUBLICATION cache DROP "+scope, "UPDATE players SET gold = 5", "ALTER PUBLICATION cache ADD "+scope)
+		i.sees(5)
+	})
 
 	It("two fleets with their own prefixes each read it", func() {
 		lobby, match := join(tier.Options{Redis: topo.Client, Prefix: "lobby"}), join(tier.Options{Redis: topo.Client, Prefix: "match"})
@@ -94,7 +117,7 @@ var _ = Describe("Sync", func() {
 	It("defers at once while Redis is away, and works again after", func() {
 		link := feedtest.Link(topo)
 		join(shared())
-		i := join(tier.Options{Redis: link.Client()})
+		i := join(tier.Options{Redis: link.Client(feedtest.NoRetries)})
 		link.Cut(testenv.All)
 		Eventually(i.client.Stats).Should(HaveField("RedisUp", false))
 		Expect(i.rules.Sync(bg)).To(MatchError(tier.ErrDeferred))
@@ -129,6 +152,15 @@ var _ = Describe("Follow", func() {
 		all[0].stop()
 		all[1].stop()
 		Expect(slots()).To(BeEmpty())
+	})
+
+	It("leaves nothing after Remove, for which LocalOnly caches will do", func() {
+		join(tier.Options{Redis: topo.Client, Prefix: "lobby"}).stop()
+		local := join(tier.Options{LocalOnly: true, Prefix: "lobby"})
+		local.stop()
+		awaitIdleSlots()
+		Expect(postgres.Remove(bg, local.rules, postgres.Options{URL: urlOf("feed")})).To(Succeed())
+		Expect(append(slots(), publications()...)).To(BeEmpty())
 	})
 
 	It("hands over and returns nil when the Client is closed first, and Redis after it", func() {

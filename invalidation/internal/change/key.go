@@ -17,9 +17,9 @@ type keyReader[K comparable] struct {
 // read passes on each key that the values stand for. There are several only where a string has two
 // spellings.
 func (r keyReader[K]) read(values []column.Value, found func(K)) error {
-	texts := make([]string, len(values))
-	for i, v := range values {
-		texts[i] = v.Text
+	texts := make([]string, 0, 4) // on the stack, for most keys
+	for _, v := range values {
+		texts = append(texts, v.Text)
 	}
 	if len(values) != len(r.leaves) {
 		_, err := r.form.FromColumns(texts) // says how many it takes

@@ -23,8 +23,8 @@ const (
 func (t *Term[P]) hearRequests(ctx context.Context) {
 	for pause := time.Duration(0); retry.Sleep(ctx, pause); pause = retry.Pause {
 		_ = listen(ctx, t.Redis, t.channel(), 2*echoEvery, func(text string) {
-			if asker, number, ok := decodeRequest(text); ok {
-				t.requests.put(requests{asker: number})
+			if asker, r, ok := decodeRequest(text); ok {
+				t.requests.put(requests{asker: r})
 			}
 		}) // an asker meets the same failure, and returns it
 	}
@@ -32,8 +32,8 @@ func (t *Term[P]) hearRequests(ctx context.Context) {
 
 // answer never blocks.
 func (t *Term[P]) answer(r requests) {
-	if number, own := r[t.asker.name]; own {
-		t.asker.answered(number)
+	if own, asked := r[t.asker.name]; asked {
+		t.asker.answered(own)
 		delete(r, t.asker.name)
 	}
 	if len(r) > 0 {
@@ -52,8 +52,8 @@ func (t *Term[P]) sendAnswers(ctx context.Context) {
 			t.Redis.Publish(ctx, t.channel(), "")
 		case <-t.answers.filled:
 			_, _ = t.Redis.Pipelined(ctx, func(pipe redis.Pipeliner) error { // whoever gets none asks again
-				for asker, number := range t.answers.take() {
-					pipe.Publish(ctx, t.inbox(asker), encodeRequest(asker, number))
+				for asker, r := range t.answers.take() {
+					pipe.Publish(ctx, t.inbox(asker), encodeRequest(asker, r))
 				}
 				return nil
 			})
@@ -64,7 +64,7 @@ func (t *Term[P]) sendAnswers(ctx context.Context) {
 // marker takes requests through the log: one mark at a time, for all that came before it was set.
 type marker[T, P any] struct {
 	queue *Queue[T, P]
-	mark  func(context.Context) (passed func() bool, err error)
+	mark  func(context.Context) (Mark, error)
 
 	marked requests
 	passed func() bool     // nil while there is no mark
@@ -82,16 +82,21 @@ func (m *marker[T, P]) wanted() <-chan struct{} {
 	return m.queue.term.requests.filled
 }
 
-func (m *marker[T, P]) set(ctx context.Context) (err error) {
+func (m *marker[T, P]) set(ctx context.Context) error {
 	m.rested, m.marked = nil, m.queue.term.requests.take()
 	if len(m.marked) > 1 {
 		rested := make(chan struct{})
 		time.AfterFunc(sharedPause, func() { close(rested) })
 		m.rested = rested
 	}
-	if len(m.marked) > 0 {
-		m.passed, err = m.mark(ctx)
+	if len(m.marked) == 0 {
+		return nil
 	}
+	mark, err := m.mark(ctx)
+	for asker, r := range m.marked {
+		m.marked[asker] = request{r.number, mark.Replica}
+	}
+	m.passed = mark.Passed
 	return err
 }
 

@@ -21,7 +21,10 @@ const (
 	inboxLife    = time.Minute
 )
 
-var errAbandoned = errors.New("nobody waits for the answer")
+var (
+	errAbandoned = errors.New("nobody waits for the answer")
+	errReplica   = errors.New("the server is read-only or replicates from another, so it cannot tell which commits it has yet to get: for Sync, follow the primary")
+)
 
 // asker is the callers' side of Sync. It has one request under way at a time, and callers share the next.
 type asker struct {
@@ -31,7 +34,7 @@ type asker struct {
 	active *atomic.Bool // that one has a term
 
 	called, heard tasks.Signal
-	answer        atomic.Uint64 // the highest number
+	answer        atomic.Pointer[request] // the latest
 	stopped       chan struct{}
 
 	mu   sync.Mutex
@@ -57,10 +60,12 @@ type inbox struct {
 }
 
 func newAsker(cfg *Config, local *tray, active *atomic.Bool) *asker {
-	return &asker{
+	a := &asker{
 		Config: cfg, name: rand.Text(), local: local, active: active,
 		called: tasks.NewSignal(), heard: tasks.NewSignal(), stopped: make(chan struct{}),
 	}
+	a.answer.Store(&request{})
+	return a
 }
 
 // Sync implements change.Syncer.
@@ -107,6 +112,9 @@ func (a *asker) run(ctx context.Context) {
 		if r.err = a.ask(ctx, r, number); r.err == nil {
 			r.err = a.Rules.ApplyLogs(ctx)
 		}
+		if r.err == nil && a.answer.Load().replica {
+			r.err = fmt.Errorf("%s: %w", a.Origin, errReplica)
+		}
 		if ctx.Err() != nil {
 			return
 		}
@@ -118,14 +126,14 @@ func (a *asker) run(ctx context.Context) {
 
 // ask repeats a request until it is answered, which takes it through a lost message and a takeover.
 func (a *asker) ask(ctx context.Context, r *round, number uint64) error {
-	for asked := 1; a.answer.Load() < number; asked++ {
+	for asked := 1; a.answer.Load().number < number; asked++ {
 		switch err := a.Rules.Away(); {
 		case err != nil:
 			return err
 		case ctx.Err() != nil || r.waiting.Load() == 0:
 			return errAbandoned
 		}
-		if a.local.put(requests{a.name: number}); !a.active.Load() && !a.Alone && a.Redis != nil {
+		if a.local.put(requests{a.name: {number: number}}); !a.active.Load() && !a.Alone && a.Redis != nil {
 			if asked%asksPerInbox == 0 {
 				a.closeInbox()
 			}
@@ -151,12 +159,12 @@ func (a *asker) publish(ctx context.Context, number uint64) error {
 	if !a.inbox.open.Load() {
 		return nil
 	}
-	return a.Redis.Publish(ctx, a.channel(), encodeRequest(a.name, number)).Err()
+	return a.Redis.Publish(ctx, a.channel(), encodeRequest(a.name, request{number: number})).Err()
 }
 
-func (a *asker) answered(number uint64) {
-	for known := a.answer.Load(); known < number; known = a.answer.Load() {
-		if a.answer.CompareAndSwap(known, number) {
+func (a *asker) answered(r request) {
+	for known := a.answer.Load(); known.number < r.number; known = a.answer.Load() {
+		if a.answer.CompareAndSwap(known, &r) {
 			a.heard.Raise()
 		}
 	}
@@ -169,8 +177,8 @@ func (a *asker) openInbox(ctx context.Context) {
 	go func() {
 		defer close(box.closed)
 		box.err = listen(ctx, a.Redis, a.Config.inbox(a.name), inboxLife, func(text string) {
-			if _, number, ok := decodeRequest(text); ok {
-				a.answered(number)
+			if _, r, ok := decodeRequest(text); ok {
+				a.answered(r)
 			} else if !box.open.Swap(true) {
 				a.heard.Raise()
 			}

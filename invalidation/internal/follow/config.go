@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"log/slog"
 	"regexp"
+	"slices"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -80,6 +81,13 @@ func (c *Config) FleetID() string { return change.Outlines{}.ID(c.Prefix, c.Orig
 func (c *Config) UnrecordedKey() string {
 	identity := sha256.Sum256([]byte(c.Origin + "\n" + c.outlines.Unrecorded().Describe() + c.Name))
 	return c.keyOf(cmp.Or(c.givenPrefix, defaultPrefix), fmt.Sprintf("%x", identity[:8]))
+}
+
+// unrecordedShared reports whether another fleet may have had the same UnrecordedKey, and so kept changes from this
+// one. Every fleet that gave no prefix stood for election under the default.
+func (c *Config) unrecordedShared() bool {
+	elected := cmp.Or(c.givenPrefix, defaultPrefix)
+	return elected == defaultPrefix || slices.ContainsFunc(c.outlines, func(o change.Outline) bool { return o.Prefix != elected })
 }
 
 // Beat is the time between two renewals of the lease.

@@ -16,6 +16,8 @@ const (
 	// maxHeld keys may wait for their transactions. Past that, reading stops. As many may wait to be
 	// repeated; past that, they become a clear. A NoLoader cache's never do, and count with the first.
 	maxHeld = 100_000
+	// Of the events at hand, eventsPerWait are read between two looks at the time and at Sync's requests.
+	eventsPerWait = 32
 	// A hidden transaction is looked for again after firstLook, and then less and less often.
 	firstLook, lastLook = time.Millisecond, 50 * time.Millisecond
 )
@@ -28,9 +30,17 @@ type Log[E, T any] interface {
 	Read(ctx context.Context, event E) error
 	// Look asks the server what its readers can see now.
 	Look(ctx context.Context) (func(T) Visibility, error)
-	// Mark notes where the log ends now, for Sync. passed reports whether Read has got that far; it is called after
-	// every event. Mark must add to the queue what has changed by now without a trace in the log.
-	Mark(ctx context.Context) (passed func() bool, err error)
+	// Mark notes where the log ends now, for Sync. It must add to the queue what has changed by now without a trace
+	// in the log.
+	Mark(ctx context.Context) (Mark, error)
+}
+
+// Mark is where a log has ended.
+type Mark struct {
+	// Passed reports whether Read has got that far. It is called after every event.
+	Passed func() bool
+	// Replica says that commits made elsewhere may have yet to reach the log.
+	Replica bool
 }
 
 // Pump takes the log through the queue to the caches, until something fails.
@@ -84,26 +94,33 @@ func gather[E, T, P any](ctx context.Context, log Log[E, T], marker *marker[T, P
 		events = nil
 	}
 	var began time.Time
-	for queue.gathered() < batchKeys && !marker.placeIfPassed() {
-		select {
-		case <-ctx.Done():
-			return ctx.Err()
-		case <-marker.wanted():
-			if err := marker.set(ctx); err != nil {
-				return err
+	for read := 0; queue.gathered() < batchKeys && !marker.placeIfPassed(); read++ {
+		var event E
+		if len(events) > 0 && read%eventsPerWait != 0 { // a select locks each of its channels
+			event = <-events
+		} else {
+			select {
+			case <-ctx.Done():
+				return ctx.Err()
+			case <-marker.wanted():
+				if err := marker.set(ctx); err != nil {
+					return err
+				}
+				continue
+			case <-due:
+				if began.IsZero() || len(events) == 0 || time.Since(began) >= batchTime {
+					return nil
+				}
+				due = time.After(linger)
+				continue
+			case event = <-events:
 			}
-		case <-due:
-			if began.IsZero() || len(events) == 0 || time.Since(began) >= batchTime {
-				return nil
-			}
-			due = time.After(linger)
-		case event := <-events:
-			if began.IsZero() {
-				began, due = time.Now(), time.After(linger)
-			}
-			if err := log.Read(ctx, event); err != nil {
-				return err
-			}
+		}
+		if began.IsZero() {
+			began, due = time.Now(), time.After(linger)
+		}
+		if err := log.Read(ctx, event); err != nil {
+			return err
 		}
 	}
 	return nil

@@ -16,7 +16,8 @@ type Visibility int
 const (
 	Hidden Visibility = iota
 	Visible
-	// Unknown makes the follower invalidate now, and again after Queue.RepeatAfter.
+	// Unknown makes the follower invalidate now, and again after Queue.RepeatAfter or once the answer is Visible. That
+	// must then hold for all the transactions that were Unknown, since one is asked about for many.
 	Unknown
 )
 
@@ -83,8 +84,12 @@ func NewQueue[T, P any](term *Term[P]) *Queue[T, P] {
 func (q *Queue[T, P]) Begin(transaction T, madeAt time.Time) {
 	q.close()
 	q.transaction, q.madeAt = transaction, madeAt
-	q.extent.ended = true
-	q.extent = &extent{}
+	if q.extent.keys < batchKeys { // no piece refers to it
+		*q.extent = extent{}
+	} else {
+		q.extent.ended = true
+		q.extent = &extent{}
+	}
 }
 
 // Batch takes changes of the transaction being read. It is good until the next call on q.
@@ -178,7 +183,7 @@ func (q *Queue[T, P]) flush(ctx context.Context, look func(context.Context) (fun
 	q.draining = false
 	var visibility func(T) Visibility
 	for _, p := range q.pieces {
-		if p.repeatAt.IsZero() && p.batch.Len() > 0 && !q.givesWay(p) {
+		if !p.repeatAt.IsZero() || p.batch.Len() > 0 && !q.givesWay(p) {
 			var err error
 			if visibility, err = look(ctx); err != nil {
 				return err
@@ -215,7 +220,7 @@ func (q *Queue[T, P]) take(due *change.Batch, visibility func(T) Visibility) (re
 			last = kept[len(kept)-1]
 		}
 		verdict := Visible
-		if now.Before(p.repeatAt) || q.givesWay(p) {
+		if now.Before(p.repeatAt) && visibility(p.transaction) != Visible || q.givesWay(p) {
 			verdict = Hidden
 		} else if p.repeatAt.IsZero() && p.batch.Len() > 0 {
 			verdict = visibility(p.transaction)

@@ -83,10 +83,10 @@ func (s *script) Look(context.Context) (func(int) Visibility, error) {
 	}, nil
 }
 
-func (s *script) Mark(context.Context) (func() bool, error) {
+func (s *script) Mark(context.Context) (Mark, error) {
 	end := s.end.Load()
 	s.marks.Add(1)
-	return func() bool { return int64(s.read) >= end }, nil
+	return Mark{Passed: func() bool { return int64(s.read) >= end }}, nil
 }
 
 func (s *script) commit(n, rows int, v Visibility) {
@@ -168,6 +168,14 @@ var _ = Describe("The queue", func() {
 		Expect(s.after(2 * time.Second)).To(Equal(2))
 		Expect(s.source.Keys()).To(ConsistOf(1, 2, 1, 2))
 		Expect(s.term.Rules.Stats()[0].Rows).To(BeEquivalentTo(2))
+	}))
+
+	It("makes the second invalidation as soon as the server can tell", pumping(func(s *script) {
+		s.commit(1, 1, Unknown)
+		Expect(s.after(time.Second)).To(BeZero())
+		s.visibility.Store(1, Visible)
+		Expect(s.after(lastLook)).To(Equal(1))
+		Expect(s.source.Keys()).To(ConsistOf(1, 1))
 	}))
 
 	It("stops reading when too much waits", pumping(func(s *script) {

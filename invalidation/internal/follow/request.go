@@ -17,15 +17,23 @@ import (
 // that is invalidated. So the whole fleet shares each mark, and an instance that stands by needs no connection to
 // the database. Requests and answers travel by pub/sub, and a request is repeated until it is answered.
 
-// requests are the latest request's number, by asker. An answer holds for the asker's earlier requests too.
-type requests map[string]uint64
+// request is also its own answer, which holds for the asker's earlier requests too.
+type request struct {
+	number  uint64
+	replica bool // as its Mark says
+}
+
+// requests are the latest request of each asker.
+type requests map[string]request
 
 func (r requests) with(more requests) requests {
 	if r == nil {
 		return more
 	}
-	for asker, number := range more {
-		r[asker] = max(r[asker], number)
+	for asker, later := range more {
+		if later.number >= r[asker].number {
+			r[asker] = later
+		}
 	}
 	return r
 }
@@ -66,12 +74,21 @@ func (c *Config) channel() string {
 // inbox is where an asker hears answers.
 func (c *Config) inbox(asker string) string { return c.channel() + ":" + asker }
 
-func encodeRequest(asker string, number uint64) string { return fmt.Sprint(asker, " ", number) }
+const fromReplica = " replica"
 
-func decodeRequest(text string) (asker string, number uint64, ok bool) {
+func encodeRequest(asker string, r request) string {
+	text := fmt.Sprint(asker, " ", r.number)
+	if r.replica {
+		text += fromReplica
+	}
+	return text
+}
+
+func decodeRequest(text string) (asker string, r request, ok bool) {
+	text, replica := strings.CutSuffix(text, fromReplica)
 	asker, digits, _ := strings.Cut(text, " ")
 	number, err := strconv.ParseUint(digits, 10, 64)
-	return asker, number, err == nil
+	return asker, request{number, replica}, err == nil
 }
 
 // listen passes on a channel's messages until ctx ends, the link fails, or nothing comes for silence. The first is

@@ -57,7 +57,8 @@ func (f *follower[P]) readSets(ctx context.Context) (own standing, others []stan
 	if err != nil {
 		return own, nil, err
 	}
-	for _, set := range []lineage.Set{{Name: f.Key(), Rules: f.outlines}, {Name: f.UnrecordedKey(), Rules: f.outlines.Unrecorded()}} {
+	unrecorded := lineage.Set{Name: f.UnrecordedKey(), Rules: f.outlines.Unrecorded(), Shared: f.unrecordedShared()}
+	for _, set := range []lineage.Set{{Name: f.Key(), Rules: f.outlines}, unrecorded} {
 		if !slices.ContainsFunc(sets, func(known lineage.Set) bool { return known.Name == set.Name }) {
 			sets = append(sets, set)
 		}
@@ -102,10 +103,17 @@ func (f *follower[P]) predecessor(own standing, others []standing) (best standin
 	if len(candidates) == 0 {
 		return best, false
 	}
-	unserved := func(s standing) int { return len(f.Rules.Unserved(f.Prefix, s.Rules)) }
 	return slices.MinFunc(candidates, func(a, b standing) int {
-		return cmp.Or(cmp.Compare(unserved(a), unserved(b)), cmp.Compare(a.idle, b.idle))
+		return cmp.Or(cmp.Compare(len(f.unserved(a)), len(f.unserved(b))), cmp.Compare(a.idle, b.idle))
 	}), true
+}
+
+// unserved returns the rules whose work s has not done.
+func (f *follower[P]) unserved(s standing) []change.Rule {
+	if s.Shared {
+		return f.Rules.WithTables()
+	}
+	return f.Rules.Unserved(f.Prefix, s.Rules)
 }
 
 // likelyStart returns the position from which a term would begin now.
@@ -142,7 +150,7 @@ func (t *Term[P]) Predecessor(ctx context.Context) (*Former[P], error) {
 	t.retire(ctx, others, func(s standing) bool {
 		return s.Line == own.Line && s.Name != former.Name && s.idle > former.idle && (!s.held || s.idle > t.Lease)
 	})
-	return &Former[P]{Key: former.Name, Position: decode[P](former.position), New: t.Rules.Unserved(t.Prefix, former.Rules)}, nil
+	return &Former[P]{Key: former.Name, Position: decode[P](former.position), New: t.unserved(former)}, nil
 }
 
 // Refresh reads the former rules' position again, which moves on while their release runs.

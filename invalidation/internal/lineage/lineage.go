@@ -21,6 +21,8 @@ type Set struct {
 	Rules change.Outlines `json:"rules"`
 	// Line is shared by the sets that have taken each other's places. It is the name of the first.
 	Line string `json:"line,omitempty"`
+	// Shared says that another fleet may have moved its place, so that any of its rules may have missed changes.
+	Shared bool `json:"shared,omitempty"`
 }
 
 // Succeeds reports whether s may take the place of other. Another service's rules, on the same database and
