@@ -59,7 +59,9 @@ var _ = Describe("A deploy", func() {
 		f.catchUp()
 		Expect(f.rules.Stats()).To(ConsistOf(HaveField("Rows", BeEquivalentTo(1))))
 		Expect(f.players.Clears()).To(Equal(clears))
-		Eventually(func() (int64, error) { return topo.Client.Exists(bg, key).Result() }).Should(BeZero())
+		if clears > 0 { // once is enough, since it takes a lease
+			Eventually(func() (int64, error) { return topo.Client.Exists(bg, key).Result() }).Should(BeZero())
+		}
 	},
 		Entry("with no clear under the fleet's own prefix", "lobby", 0),
 		Entry("with one under the default, whose election any fleet may have won", "tier", 1),

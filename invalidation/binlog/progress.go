@@ -24,7 +24,8 @@ type progress struct {
 	readTo mysql.Position
 	probes []probe // not yet passed, the oldest first
 
-	probeAt time.Time
+	probeAt    time.Time
+	amongPeers bool // as of the last look around
 }
 
 // probe is where the log ended at one time.
@@ -39,12 +40,15 @@ func (p *progress) hasPassed(end position) bool {
 
 // Mark needs no marker, and so no right to write: a commit is in the log before it returns.
 func (r *reader) Mark(context.Context) (follow.Mark, error) {
+	if err := r.lookAround(); err != nil {
+		return follow.Mark{}, err
+	}
 	replica, err := r.isReplica() // first: one that is promoted later has logged what it applied
 	if err != nil {
 		return follow.Mark{}, err
 	}
 	status, err := r.status()
-	return follow.Mark{Passed: func() bool { return r.hasPassed(status.end) }, Replica: replica}, err
+	return follow.Mark{Passed: func() bool { return r.hasPassed(status.end) }, Replica: replica || r.amongPeers}, err
 }
 
 // advance notes an event that has been read.
@@ -76,6 +80,9 @@ func (r *reader) lookAround() error {
 	if !r.hasPassed(status.end) {
 		r.probes = append(r.probes[:min(len(r.probes), maxProbes)], probe{status.end, now})
 		r.reportLag()
+	}
+	if r.amongPeers, err = r.hasPeers(); err != nil {
+		return err
 	}
 	return r.checkReplica()
 }

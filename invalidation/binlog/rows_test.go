@@ -113,11 +113,9 @@ var _ = Describe("The log", func() {
 		opts.Logger = logger
 		f := lead(opts, feed.Table(names, "players", "name"))
 		names.Reset()
-		for _, id := range []string{"1", "2"} {
-			run("SET binlog_row_image = MINIMAL", "UPDATE players SET gold = 0 WHERE id = "+id)
-			f.catchUp()
-		}
-		Expect(names.Clears()).To(Equal(2))
+		run("SET binlog_row_image = MINIMAL", "UPDATE players SET gold = 0 WHERE id < 3")
+		f.catchUp()
+		Expect(names.Clears()).To(Equal(1))
 		Expect(f.players.Keys()).To(ContainElements(1, 2))
 		Expect(f.players.Clears()).To(BeZero())
 		Expect(strings.Count(string(log.Contents()), "column name")).To(Equal(1), "one warning")

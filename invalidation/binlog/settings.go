@@ -64,7 +64,10 @@ func (s server) checkReplica() error {
 	if err != nil || cmp.Or(settings["log_replica_updates"], settings["log_slave_updates"]) != "OFF" {
 		return err
 	}
-	replica, err := s.isReplica()
+	replica, err := s.hasPeers()
+	if err == nil && !replica {
+		replica, err = s.isReplica()
+	}
 	if err != nil || !replica {
 		return err
 	}
@@ -72,11 +75,17 @@ func (s server) checkReplica() error {
 		errSilentReplica, onHosted)
 }
 
-// isReplica reports whether commits may be made on another server, and come here later.
+// hasPeers reports whether the server is one of several primaries: Galera's, or those of MySQL's group replication.
+func (s server) hasPeers() (bool, error) {
+	settings, err := s.named(`SHOW GLOBAL VARIABLES WHERE Variable_name IN ('wsrep_on', 'group_replication_single_primary_mode')`)
+	return settings["wsrep_on"] == "ON" || settings["group_replication_single_primary_mode"] == "OFF", err
+}
+
+// isReplica reports whether commits may be made on a primary, and come here later. Each mark asks, since a
+// switchover can be quick.
 func (s server) isReplica() (bool, error) {
-	settings, err := s.named(`SHOW GLOBAL VARIABLES WHERE Variable_name IN ('read_only', 'wsrep_on', 'group_replication_single_primary_mode')`)
-	hasPeers := settings["wsrep_on"] == "ON" || settings["group_replication_single_primary_mode"] == "OFF" // Galera, or MySQL's like
-	if err != nil || settings["read_only"] != "OFF" || hasPeers {
+	rows, err := s.query("SELECT @@GLOBAL.read_only")
+	if err != nil || rows[0][0] != "0" && rows[0][0] != "OFF" {
 		return true, err
 	}
 	return s.replicates()
@@ -85,7 +94,7 @@ func (s server) isReplica() (bool, error) {
 // replicates reports whether the server is applying another's log.
 func (s server) replicates() (bool, error) {
 	if s.flavor() == mysql.MariaDBFlavor { // whose SHOW REPLICA STATUS needs a further privilege
-		status, err := s.named(`SHOW GLOBAL STATUS LIKE 'Slaves\_running'`)
+		status, err := s.named(`SHOW STATUS LIKE 'Slaves\_running'`) // GLOBAL would sum up every session's
 		return cmp.Or(status["slaves_running"], "0") != "0", err
 	}
 	result, err := s.conn.Execute("SHOW REPLICA STATUS")

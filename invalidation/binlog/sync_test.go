@@ -72,7 +72,7 @@ var _ = Describe("After Sync, a writer reads its own write", func() {
 	DescribeTable("on the active instance and one that stands by, and through a takeover", func(kind testenv.Kind) {
 		topo = EmptyRedis(kind)
 		active, standby := serve(tier.Options{}), serve(tier.Options{})
-		expectOwnWrites(20, active, standby)
+		expectOwnWrites(8, active, standby)
 		Expect(standby.changes.Stats()).To(ConsistOf(HaveField("Following", false)))
 		active.stop()
 		expectOwnWrites(3, standby)

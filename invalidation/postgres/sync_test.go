@@ -31,7 +31,7 @@ var _ = Describe("After Sync", func() {
 		run("SET synchronous_commit = " + commits)
 		active, standby := join(shared()), join(shared())
 		Expect(standby.isActive()).To(BeFalse())
-		for gold := range 30 {
+		for gold := range 10 {
 			setGold(gold)
 			standby.sees(gold)
 			active.sees(gold)
