@@ -49,8 +49,8 @@ func BenchmarkHit(b *testing.B) {
 	b.Run("one key", run(0))
 }
 
-// BenchmarkPut puts new keys into a full store from 256 goroutines. Only those that are read again
-// are put to ristretto.
+// BenchmarkPut puts new keys into a full store from 256 goroutines. Those that are read again
+// go round the window twice.
 func BenchmarkPut(b *testing.B) {
 	for hits, name := range []string{"never read", "read again"} {
 		b.Run(name, func(b *testing.B) {

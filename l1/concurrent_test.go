@@ -99,10 +99,11 @@ var _ = Describe("A store in concurrent use", func() {
 			stalled, resumed := make(chan int), make(chan struct{})
 			s.Stall(stalled, resumed)
 			resume = sync.OnceFunc(func() { close(resumed) })
-			for i := range 20 {
-				read(s, i/2)
+			putRange(s, 0, 10)
+			for _, key := range []int{10, 11, 10} { // 10 comes back, and will send another on probation
+				put(s, key, 0)
 			}
-			putDone = inBackground(func() { put(s, 10, 0) })
+			putDone = inBackground(func() { put(s, 11, 0) })
 			DeferCleanup(func() {
 				resume()
 				Eventually(putDone, "10s").Should(BeClosed())
@@ -112,17 +113,17 @@ var _ = Describe("A store in concurrent use", func() {
 
 		It("deletes without waiting, for good", func() {
 			Eventually(inBackground(func() {
-				for key := range 10 {
+				for key := range 11 {
 					s.Delete(key)
 				}
 			}), "10s").Should(BeClosed())
 			resume()
 			Eventually(putDone, "10s").Should(BeClosed())
-			Expect(resident(s, 0, 10)).To(BeZero())
+			Expect(resident(s, 0, 11)).To(BeZero())
 		})
 
 		It("does not apply the verdict to a later entry of that key", func() {
-			s.Delete((loser + 1) % 10) // room for the Put that is waiting
+			s.Delete((loser + 1) % 9) // room for the Put that is waiting
 			s.Delete(loser)
 			put(s, loser, 0)
 			resume()

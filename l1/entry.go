@@ -17,20 +17,21 @@ type Entry[K comparable, T any] struct {
 	Item T
 }
 
-// state is what the store knows of an entry, in one word. Hits raise uses and set served, without a
-// lock. The rest changes only under Store.mu.
+// state is what the store knows of an entry, in one word. Hits raise the score and set used and served,
+// without a lock. The rest changes only under Store.mu.
 type state uint32
 
 const (
-	usesMask state = 1<<3 - 1 // hits since the entry last moved or was inspected
-	served   state = 1 << 3   // hit since Draw last passed
-	returned state = 1 << 4   // its key was in the store a short while ago
+	placeMask state = 3
+	inMain    state = 2      // set in both places of the main part
+	served    state = 1 << 2 // hit since Draw last passed
+	used      state = 1 << 3 // hit since it joined its queue
+	scored    state = 1 << 4 // it has a score: it has been in the main part, or its key in the store before
 
-	placeShift  = 5
-	ticketShift = 8 // the remaining bits match the entry to its slot in a queue
-
-	// wellUsed is the state in which a hit has nothing to record.
-	wellUsed = usesMask | served
+	ticketShift       = 5 // the bits up to the score match the entry to its slot in a queue
+	scoreShift        = 16
+	ticketMask  state = 1<<scoreShift - 1<<ticketShift
+	scoreMask   state = 1<<32 - 1<<scoreShift
 )
 
 // place is the part of the store that an entry is in.
@@ -44,37 +45,50 @@ const (
 	places
 )
 
-func (s state) place() place   { return place(s >> placeShift & 3) }
-func (s state) ticket() uint32 { return uint32(s >> ticketShift) }
-func (s state) used() bool     { return s&usesMask != 0 }
+func (s state) place() place   { return place(s & placeMask) }
+func (s state) ticket() uint32 { return uint32(s & ticketMask >> ticketShift) }
+func (s state) score() score   { return score(s >> scoreShift) }
+
+func (s state) withScore(to score) state { return s&^scoreMask | state(to)<<scoreShift | scored }
+
+// earned is the score that an entry takes along when it moves on. A whole stay in the window counts as
+// one use, because a burst of reads says little about whether a key will be wanted later.
+func (s state) earned(m moment) score {
+	switch {
+	case s&inMain != 0:
+		return s.score()
+	case s&scored != 0:
+		return m.withUse(s.score())
+	}
+	return m.now()
+}
+
+// upToDate reports whether a hit has nothing to record.
+func (s state) upToDate(m moment) bool {
+	return (s^state(m)&scoreMask)&(scoreMask|inMain|served) == inMain|served || s&(used|served) == used|served
+}
 
 func (e *Entry[K, T]) load() state { return state(e.state.Load()) }
 
 func (e *Entry[K, T]) place() place { return e.load().place() }
 
-// moveTo also starts the count of uses again.
+// moveTo may overwrite what a hit records at that instant, which only loses the hit's effect.
 func (e *Entry[K, T]) moveTo(p place, ticket uint32) {
-	e.clear(^served)
-	e.state.Or(uint32(p)<<placeShift | ticket<<ticketShift)
+	e.store(e.load()&^(placeMask|ticketMask|used) | state(p) | state(ticket)<<ticketShift&ticketMask)
 }
+
+func (e *Entry[K, T]) store(s state) { e.state.Store(uint32(s)) }
 
 func (e *Entry[K, T]) clear(bits state) { e.state.And(^uint32(bits)) }
 
-// use records a hit, and returns how much it should add to the key's popularity. In the main part,
-// the first hit in a round of the hand counts twice, so that a member outdoes a newcomer that is
-// wanted just as often.
-func (e *Entry[K, T]) use() (touches int) {
-	old := e.load()
-	if old&served == 0 {
-		old = state(e.state.Or(uint32(served))) | served
+// use records a hit, unless the state changes meanwhile.
+func (e *Entry[K, T]) use(t *ticker) {
+	old := e.load() // before the time, which its score must not be ahead of
+	next := old | used
+	if old&inMain != 0 {
+		next = old.withScore(t.load().withUse(old.score()))
 	}
-	switch {
-	case old&usesMask == usesMask || !e.state.CompareAndSwap(uint32(old), uint32(old+1)):
-		return 0
-	case !old.used() && old.place() >= onProbation:
-		return 2
-	}
-	return 1
+	e.state.CompareAndSwap(uint32(old), uint32(next|served))
 }
 
 // shortKey is the longest string key that NewEntry stores with its entry.

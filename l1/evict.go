@@ -38,13 +38,23 @@ func (s *Store[K, T]) makeRoom(hash uint64, cost int64) (old *Entry[K, T], fits 
 // shrink works one batch towards room for need.
 func (s *Store[K, T]) shrink(need int64) {
 	target := s.limit - need - s.limit/batchShare
-	s.inspect()
-	for n := len(s.offers); n < maxBatch && s.usedAfterSubmit() > target; n++ {
-		if !s.giveUpOne(need) {
+	s.sizeHistory()
+	for n := 0; n < maxBatch && s.usedAfterSubmit() > target; n++ {
+		if !s.giveUpOne() {
 			break
 		}
 	}
 	s.submit()
+}
+
+// sizeHistory waits for a full store, which shows how many entries a limit in bytes comes to.
+func (s *Store[K, T]) sizeHistory() {
+	if s.entries <= 2*s.sizedFor {
+		return
+	}
+	s.sizedFor, s.history = s.entries, newHistory(max(s.entries, maxBatch))
+	s.shares.leftWindow, s.shares.leftMain = newMargin(s.entries), newMargin(s.entries)
+	s.ticker.countRepeats()
 }
 
 // usedAfterSubmit leaves out what ristretto is about to drop.
@@ -52,39 +62,21 @@ func (s *Store[K, T]) usedAfterSubmit() int64 {
 	return s.used() + min(0, s.roomIn(onProbation))
 }
 
-// giveUpOne evicts an entry or offers it to ristretto, taking it from the part that can best spare it.
-func (s *Store[K, T]) giveUpOne(need int64) bool {
+// giveUpOne evicts an entry or moves it on, taking it from the part that can best spare it.
+func (s *Store[K, T]) giveUpOne() bool {
 	transients, window, protected := s.costs[inTransients], s.costs[inWindow], s.costs[inProtected]
 	switch {
 	case s.roomIn(inTransients) < 0, transients > 0 && window+protected == 0:
 		hash, e := s.transients.oldest(&s.table)
 		s.evict(hash, e, inTransients)
-	case window > 0 && (window+need > s.shares.window/2 || protected == 0):
-		s.leaveWindow(s.window.oldest(&s.table))
-	case protected > 0:
-		s.demoteNext()
+	case protected > 0 && (window == 0 || s.roomIn(inProtected) < 0):
+		s.demote(s.weakProtected())
+	case window > 0:
+		s.leaveWindow(s.window.oldestUnused(&s.table))
 	default:
 		return false
 	}
 	return true
-}
-
-// leaveWindow lets the oldest newcomer apply for the main part. Ristretto lets a newcomer win a tie,
-// so keys used only once would wear down a full main part. Most newcomers are such keys, and
-// dropping them here also spares most of ristretto's work.
-func (s *Store[K, T]) leaveWindow(hash uint64, e *Entry[K, T]) {
-	cost, wantedAgain := int64(e.cost), e.load()&(usesMask|returned) != 0
-	switch {
-	case cost <= s.roomIn(inProtected), wantedAgain && cost > s.shares.probation:
-		s.move(e, inProtected)
-	case cost <= s.roomIn(onProbation):
-		s.offer(hash, e)
-	case wantedAgain:
-		s.offer(hash, e)
-		s.protector.due += inspectionsPerOffer
-	default:
-		s.evict(hash, e, inWindow)
-	}
 }
 
 // fillMain moves what overflows the window into the main part while that has room, so that no Put
@@ -123,6 +115,9 @@ func (s *Store[K, T]) offerOf(hash uint64) (offer, bool) {
 func (s *Store[K, T]) submit() {
 	if len(s.offers) == 0 {
 		return
+	}
+	if !s.policy.started() {
+		s.policy.start(s.policy.config(percent(int64(s.entries), probationShare)))
 	}
 	changed := s.changed
 	s.changed, s.submitting = nil, true

@@ -57,7 +57,6 @@ var _ = Describe("Eviction", func() {
 
 	It("makes room when its only entry has outgrown its part", func() {
 		s := openChecked(l1.Limits{Bytes: 1_000_000})
-		s.SetProtectorDue(8)
 		put(s, -1, 500_000)
 		put(s, -1, 850_000)
 		put(s, -2, 190_000)
@@ -120,12 +119,24 @@ var _ = Describe("Eviction", func() {
 			Expect(resident(s, 0, 11)).To(Equal(10))
 		})
 
-		It("admits a newcomer that was read before it was replaced", func() {
-			read(s, 9)
-			put(s, 9, 0)
-			put(s, 10, 0)
-			Expect(resident(s, 9, 11)).To(Equal(2))
+		It("admits a newcomer only once its key comes back", func() {
+			putRange(s, 10, 12)
+			Expect(s.Find(10)).To(BeNil())
+			putRange(s, 10, 13)
+			Expect(s.Find(10)).NotTo(BeNil())
 		})
+	})
+
+	It("keeps a newcomer in the window for as long as it is read, also if it is replaced", func() {
+		s := openChecked(l1.Limits{Entries: 1000})
+		putRange(s, 0, 1000)
+		put(s, -1, 0)
+		for key := 1000; key < 2000; key++ {
+			put(s, key, 0)
+			Expect(s.Find(-1)).NotTo(BeNil())
+			read(s, -1)
+			put(s, -1, 0)
+		}
 	})
 
 	Context("by bytes", func() {

@@ -34,8 +34,10 @@ func (s *Store[K, T]) Audit() error {
 		found[e.place()] += int64(e.cost)
 	}
 	for _, q := range []*queue[K, T]{&s.window, &s.transients} {
+		seen := map[slot]bool{} // tickets wrap round, so an old slot may match again
 		for _, slot := range q.slots {
-			if e := q.entryIn(&s.table, slot); e != nil {
+			if e := q.entryIn(&s.table, slot); e != nil && !seen[slot] {
+				seen[slot] = true
 				inQueues[q.place] += int64(e.cost)
 			}
 		}
@@ -55,9 +57,6 @@ func (s *Store[K, T]) WindowShare() float64 {
 	return float64(s.shares.window) / float64(s.limit)
 }
 
-// SetProtectorDue leaves the protector entries to inspect, as newcomers that are wanted twice do.
-func (s *Store[K, T]) SetProtectorDue(n int) { s.protector.due = n }
-
 // QueueLength counts the window's slots, also those whose entries have gone.
 func (s *Store[K, T]) QueueLength() int { return len(s.window.slots) }
 
@@ -65,7 +64,7 @@ func (s *Store[K, T]) QueueLength() int { return len(s.window.slots) }
 // that entry's key on stalled, and goes on once resume is closed.
 func (s *Store[K, T]) Stall(stalled chan<- K, resume <-chan struct{}) {
 	p, once := &s.policy, new(sync.Once)
-	config := p.config()
+	config := p.config(1)
 	lose := config.OnEvict
 	config.OnEvict = func(item *ristretto.Item[struct{}]) {
 		once.Do(func() {

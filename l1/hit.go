@@ -4,14 +4,12 @@ import (
 	"math/bits"
 	"sync/atomic"
 	"time"
-	"unsafe"
 
 	"github.com/tiercache/tiercache/internal/clock"
 )
 
 const (
-	stripeBits = 8
-	golden     = 0x9e3779b97f4a7c15 // 2^64 divided by the golden ratio; multiplying by it mixes bits
+	golden = 0x9e3779b97f4a7c15 // 2^64 divided by the golden ratio; multiplying by it mixes bits
 
 	// One hit in a stride is sampled. The stride follows the traffic, so that a quiet store counts
 	// every hit and a busy one takes about samplesPerPeriod, until it reaches maxStride.
@@ -20,48 +18,38 @@ const (
 	maxStride        = 256
 )
 
-// sampler counts hits and picks those that are worth more than counting.
+// sampler counts hits and picks those that Hottest hears of.
 type sampler struct {
-	clock   *clock.Coarse
-	stripes atomic.Pointer[stripes] // made by the first hit
-	mask    atomic.Uint64           // the stride less one
-	until   atomic.Int64            // the clock.Time at which the stride is next reviewed
-
-	_ [cacheLine]byte // every hit reads the fields above
+	clock *clock.Coarse
+	mask  atomic.Uint64 // the stride less one
+	until atomic.Int64  // the clock.Time at which the stride is next reviewed
+	hits  counter       // begins with the last field that every hit reads
 
 	samples  atomic.Uint64 // in this period
 	lastHits atomic.Uint64 // at its start
 }
 
-// stripes count hits without making processors share a cache line.
-type stripes [1 << stripeBits]struct {
-	hits atomic.Uint64
-	_    [cacheLine - 8]byte
-}
-
 // Hit records that e was served.
 func (s *Store[K, T]) Hit(e *Entry[K, T]) {
-	// Go does not say which processor this is, but goroutines' stacks are at least 2 KB apart.
-	var onStack byte
-	i := uint64(uintptr(unsafe.Pointer(&onStack))>>11) * golden >> (64 - stripeBits) //nolint:gosec // only the address is used
 	p := &s.sampler
-	counts := p.stripes.Load()
-	if counts == nil {
-		p.stripes.CompareAndSwap(nil, new(stripes))
-		counts = p.stripes.Load()
-	}
-
 	// A scrambled count stands in for a random number: it has no rhythm for the reads to fall into.
-	dice := fold(counts[i].hits.Add(1)*golden, golden) * golden >> 32
-	if dice&p.mask.Load() == 0 || e.load()&wellUsed != wellUsed || int64(p.clock.Now()) >= p.until.Load() {
+	dice := fold(p.hits.add()*golden, golden) * golden >> 32
+	if !e.load().upToDate(s.ticker.load()) {
+		s.use(e)
+	}
+	if dice&p.mask.Load() == 0 || int64(p.clock.Now()) >= p.until.Load() {
 		s.sample(e, dice)
 	}
 }
 
-func (s *Store[K, T]) sample(e *Entry[K, T], dice uint64) {
-	if touches := e.use(); touches > 0 && s.policy.started() {
-		s.policy.touch(s.table.hash(e.key), touches)
+func (s *Store[K, T]) use(e *Entry[K, T]) {
+	e.use(&s.ticker)
+	if e.place() == onProbation {
+		s.policy.touch(s.table.hash(e.key))
 	}
+}
+
+func (s *Store[K, T]) sample(e *Entry[K, T], dice uint64) {
 	now := s.sampler.clock.Now()
 	s.sampler.review(now)
 	if mask := s.sampler.mask.Load(); dice&mask == 0 {
@@ -70,22 +58,13 @@ func (s *Store[K, T]) sample(e *Entry[K, T], dice uint64) {
 	}
 }
 
-func (p *sampler) hits() (total uint64) {
-	if counts := p.stripes.Load(); counts != nil {
-		for i := range counts {
-			total += counts[i].hits.Load()
-		}
-	}
-	return total
-}
-
 // review fits the stride to the traffic of the period that has ended, if one has.
 func (p *sampler) review(now clock.Time) {
 	until := p.until.Load()
 	if int64(now) < until || !p.until.CompareAndSwap(until, int64(now.Add(period))) {
 		return
 	}
-	hits := p.hits()
+	hits := p.hits.total()
 	periods := 1 + float64(int64(now)-until)/float64(period)
 	stride := float64(hits-p.lastHits.Swap(hits)) / periods / samplesPerPeriod
 	p.mask.Store(1<<bits.Len64(uint64(min(stride, maxStride-1))) - 1)

@@ -2,7 +2,6 @@ package l1
 
 import (
 	"math"
-	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -11,27 +10,25 @@ import (
 
 const (
 	// More counters give ristretto a longer memory, for three to six bytes each.
-	countersPerEntry      = 5
-	countersPerSmallEntry = 32
-	// maxSmall is the most counters or ghosts that a store gets at the rate for small ones. It keeps
-	// ristretto's doorkeeper within 128 KiB.
-	maxSmall = 100_000
+	countersPerEntry = 6
+	minCounters      = 1024
 
-	// headStart is the popularity that comes with admission. Ristretto lets a newcomer win a tie, and
-	// in a loop over more keys than fit, each would then push out one that is needed sooner.
-	headStart = 2
+	// Ristretto ages its counts only as it is touched, so former favourites that nobody reads would stay
+	// for good. Each offer therefore brings touches of a hash that stands for nobody.
+	agingPerOffer = 2
+	nobody        = 0
 
 	// Ristretto counts touches in batches of this many, and drops those that come in a longer burst
 	// than three batches.
-	touchBuffer = 128
+	touchBuffer = 64
 	maxQueued   = 1024 // far below the length at which ristretto's queue drops writes
 )
 
-// policy is ristretto, choosing who is admitted to the main part and who is evicted from it. It holds
+// policy is ristretto, choosing who is admitted to probation and who is evicted from it. It holds
 // hashes and costs but no entries, so its asynchronous writes can neither bring a value back nor keep
 // one in memory. It has two goroutines and large buffers, so it starts only with the first offer.
 type policy struct {
-	maxCost, entries int64
+	maxCost int64
 
 	cache  atomic.Pointer[ristretto.Cache[uint64, struct{}]]
 	open   sync.RWMutex // ristretto panics if it is closed during a call
@@ -53,10 +50,11 @@ func (p *policy) start(config *ristretto.Config[uint64, struct{}]) {
 	p.cache.Store(cache)
 }
 
-func (p *policy) config() *ristretto.Config[uint64, struct{}] {
+// config is for about so many entries on probation.
+func (p *policy) config(entries int64) *ristretto.Config[uint64, struct{}] {
 	lose := func(item *ristretto.Item[struct{}]) { p.losers = append(p.losers, item.Key) }
 	return &ristretto.Config[uint64, struct{}]{
-		NumCounters:        generously(p.entries, countersPerEntry, countersPerSmallEntry),
+		NumCounters:        max(entries*countersPerEntry, minCounters),
 		MaxCost:            p.maxCost,
 		BufferItems:        touchBuffer,
 		IgnoreInternalCost: true,
@@ -68,18 +66,10 @@ func (p *policy) config() *ristretto.Config[uint64, struct{}] {
 	}
 }
 
-// generously sizes a table by the entries of its store, at a higher rate while that costs little.
-func generously(entries, perEntry, perSmallEntry int64) int64 {
-	entries = max(entries, maxBatch)
-	return max(entries*perEntry, min(entries*perSmallEntry, maxSmall))
-}
-
 // touch raises a key's popularity. It never blocks.
-func (p *policy) touch(hash uint64, times int) {
-	if p.started() && p.open.TryRLock() {
-		for range times {
-			p.cache.Load().Get(hash) // a nil Cache does nothing
-		}
+func (p *policy) touch(hash uint64) {
+	if p.open.TryRLock() {
+		p.cache.Load().Get(hash) // a nil Cache does nothing
 		p.open.RUnlock()
 	}
 }
@@ -87,11 +77,8 @@ func (p *policy) touch(hash uint64, times int) {
 func (p *policy) started() bool { return p.cache.Load() != nil }
 
 // decide applies the changed costs, then the offers, and returns the hashes that were evicted or
-// turned away, some perhaps twice. Calls must not overlap each other or close.
+// turned away, some perhaps twice. Calls must follow start, and not overlap each other or close.
 func (p *policy) decide(changed map[uint64]int64, offers []offer) []uint64 {
-	if !p.started() {
-		p.start(p.config())
-	}
 	cache, queued := p.cache.Load(), 0
 	p.losers = p.losers[:0]
 	for hash, cost := range changed {
@@ -108,10 +95,8 @@ func (p *policy) decide(changed map[uint64]int64, offers []offer) []uint64 {
 		cache.Set(o.hash, struct{}{}, o.cost)
 	}
 	cache.Wait()
-	for _, o := range offers {
-		if !slices.Contains(p.losers, o.hash) {
-			p.touch(o.hash, headStart)
-		}
+	for range agingPerOffer * len(offers) {
+		cache.Get(nobody)
 	}
 	return p.losers
 }

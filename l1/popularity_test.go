@@ -32,6 +32,36 @@ var _ = Describe("Eviction by popularity", Label("popularity"), func() {
 		Expect(resident(s, 0, 500)).To(BeNumerically(">=", 475))
 	})
 
+	It("gives the places of keys that were read once to those that come back, however much later", func() {
+		s := openChecked(l1.Limits{Entries: 1000})
+		putRange(s, 1000, 2000)
+		for round := range 2 {
+			putRange(s, 0, 600)
+			putRange(s, 2000+round*1000, 3000+round*1000)
+		}
+		Expect(resident(s, 0, 600)).To(BeNumerically(">", 400))
+	})
+
+	It("lets go of former favourites, on probation too", func() {
+		s := openChecked(l1.Limits{Entries: 500})
+		for i := range 10 * 510 {
+			read(s, -1-i%510)
+		}
+		for i := range 60_000 {
+			read(s, i/6000*1000+i%600)
+		}
+		Expect(resident(s, -510, 0)).To(BeNumerically("<", 10))
+	})
+
+	It("widens the window for keys that all come back once, after the same long delay", func() {
+		s := openChecked(l1.Limits{Entries: 500})
+		for key := range 10_000 {
+			read(s, key)
+			read(s, key-100)
+		}
+		Expect(s.Stats().Hits).To(BeNumerically(">", 8000))
+	})
+
 	It("keeps most of a loop that does not fit, where evicting the oldest would keep none", func() {
 		s := openChecked(l1.Limits{Entries: 500})
 		for i := range 10 * 1000 {

@@ -17,7 +17,10 @@ type slot struct {
 	ticket uint32
 }
 
-const minTidy = 64
+const (
+	minTidy     = 64
+	maxRequeued = 64
+)
 
 // push gives e, which is in t or about to be, the last place.
 func (q *queue[K, T]) push(t *table[K, T], hash uint64, e *Entry[K, T]) {
@@ -38,6 +41,18 @@ func (q *queue[K, T]) oldest(t *table[K, T]) (uint64, *Entry[K, T]) {
 		}
 	}
 	return 0, nil
+}
+
+// oldestUnused is oldest, after sending entries that have had a hit to the back. It sends only so many,
+// since readers may be marking them again as fast. The queue must not be empty.
+func (q *queue[K, T]) oldestUnused(t *table[K, T]) (uint64, *Entry[K, T]) {
+	hash, e := q.oldest(t)
+	for n := 0; n < maxRequeued && e.load()&used != 0; n++ {
+		q.slots = q.slots[1:]
+		q.push(t, hash, e)
+		hash, e = q.oldest(t)
+	}
+	return hash, e
 }
 
 func (q *queue[K, T]) entryIn(t *table[K, T], s slot) *Entry[K, T] {

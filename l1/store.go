@@ -1,10 +1,10 @@
 // Package l1 is the in-process store: a bounded set of entries that is read without locks.
 //
 // Every entry is in one table, which is all that readers see. For eviction, a newcomer waits in a
-// FIFO window, and then applies for the main part if it was wanted again. Ristretto decides who is
-// admitted and who is evicted in exchange. It is told of only the quarter of the store that is on
-// probation, since it spends more on an entry than all the rest: the other entries of the main part
-// are protected while they are in use, and go on probation when they are not.
+// window for as long as it is being read. It then enters the protected part if its key has been here
+// before, with a higher score than a weak entry there. That entry goes on probation, the tenth of the
+// store in which ristretto decides who stays. Ristretto is told of no more: it spends about 70 bytes
+// on an entry, and cannot tell a key that was used once just now from one used once long ago.
 //
 // The store has no notion of expiry: an entry stays until it is deleted or room is needed.
 package l1
@@ -20,12 +20,8 @@ import (
 )
 
 const (
-	// bookkeeping is about what the table, the ghosts and ristretto spend on an entry, in bytes.
+	// bookkeeping is about what the table, the history and ristretto spend on an entry, in bytes.
 	bookkeeping = 80
-	// typicalEntry, in bytes, sizes ristretto's counters when the limit is in bytes.
-	typicalEntry = 512
-	// maxExpected is the most entries that counters and ghosts are sized for.
-	maxExpected = 1 << 22
 
 	cacheLine = 64
 )
@@ -47,6 +43,7 @@ type Stats struct {
 // Store holds entries within its Limits. Its methods are safe for concurrent use.
 type Store[K comparable, T any] struct {
 	table   table[K, T]
+	ticker  ticker
 	sampler sampler
 
 	_ [cacheLine]byte // keeps everything else off the lines that hits read
@@ -63,8 +60,10 @@ type Store[K comparable, T any] struct {
 	costs              [places]int64
 	shares             shares
 	window, transients queue[K, T]
-	ghosts             ghosts // keys that left lately; one that comes back has been wanted twice
-	protector          protector
+	history            history
+	sizedFor           int              // the entries that history and the margins have room for; 0 until the store has been full
+	sinceTick          int64            // the cost added since the last tick
+	hand               hand             // where the search for a weak protected entry goes on
 	offers             []offer          // the batch under way; decide reads it without mu while submitting
 	changed            map[uint64]int64 // new costs on probation, by hash, that ristretto has yet to hear; 0: gone
 	submitting         bool             // a Put is consulting ristretto, without mu
@@ -75,24 +74,22 @@ type Store[K comparable, T any] struct {
 }
 
 // New returns an empty Store, which must be closed. It is small, and has no goroutine, until it is
-// three quarters full.
+// nine tenths full.
 func New[K comparable, T any](limits Limits, coarse *clock.Coarse) (*Store[K, T], error) {
 	if limits.Entries < 0 || limits.Bytes < 0 || (limits.Entries == 0) == (limits.Bytes == 0) {
 		return nil, fmt.Errorf("l1: limits of %d entries and %d bytes: set exactly one, above zero",
 			limits.Entries, limits.Bytes)
 	}
 	s := &Store[K, T]{limit: int64(limits.Entries)}
-	expected := s.limit
 	if limits.Bytes > 0 {
-		s.inBytes, s.limit, expected = true, limits.Bytes, limits.Bytes/typicalEntry
+		s.inBytes, s.limit = true, limits.Bytes
 	}
-	expected = min(expected, maxExpected)
 	s.table.init()
 	s.sampler.clock = coarse
-	s.shares = newShares(s.limit, expected)
-	s.policy.maxCost, s.policy.entries = s.shares.probation, expected
+	s.sampler.hits.init()
+	s.shares = newShares(s.limit)
+	s.policy.maxCost = s.shares.probation
 	s.window.place, s.transients.place = inWindow, inTransients
-	s.ghosts = newGhosts(generously(expected, ghostsPerEntry, ghostsPerSmallEntry))
 	s.submitted.L = &s.mu
 	return s, nil
 }
@@ -101,7 +98,7 @@ func New[K comparable, T any](limits Limits, coarse *clock.Coarse) (*Store[K, T]
 func (s *Store[K, T]) Find(key K) *Entry[K, T] { return s.table.find(key) }
 
 // Put makes e the entry of its key, visible to Find on return. An entry that it replaces passes on its
-// place and popularity. size is the bytes of key and value; a limit in entries ignores it.
+// place and score. size is the bytes of key and value; a limit in entries ignores it.
 //
 // Transient entries never enter the main part, and take at most a tenth of the limit from the others.
 // An entry larger than a fifth of the limit is kept only if the main part leaves room for it.
@@ -159,7 +156,7 @@ func (s *Store[K, T]) All() iter.Seq[*Entry[K, T]] {
 
 // Stats returns the store's counters and size.
 func (s *Store[K, T]) Stats() Stats {
-	stats := Stats{Hits: s.sampler.hits()}
+	stats := Stats{Hits: s.sampler.hits.total()}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	stats.Evictions, stats.Entries = s.evictions, s.entries
@@ -178,7 +175,7 @@ func (s *Store[K, T]) Close() {
 		s.submitted.Wait()
 	}
 	s.table.clear()
-	s.window.slots, s.transients.slots, s.ghosts.marks = nil, nil, nil
+	s.window.slots, s.transients.slots, s.history = nil, nil, nil
 	s.entries, s.costs, s.changed = 0, [places]int64{}, nil
 	s.policy.close()
 }
@@ -195,31 +192,53 @@ func (s *Store[K, T]) used() int64 {
 	return s.costs[inWindow] + s.costs[inTransients] + s.costs[onProbation] + s.costs[inProtected]
 }
 
-// roomIn is negative if the part is over its share.
-func (s *Store[K, T]) roomIn(p place) int64 { return s.shares.of(p) - s.costs[p] }
+// roomIn is negative if the part is over its share. That of the transients is not set aside: they
+// borrow it from the protected part.
+func (s *Store[K, T]) roomIn(p place) int64 {
+	share := s.shares.window
+	switch p {
+	case inTransients:
+		share = s.shares.transients
+	case onProbation:
+		share = s.shares.probation
+	case inProtected:
+		share = s.limit - s.shares.window - s.shares.probation - min(s.costs[inTransients], s.shares.transients)
+	default:
+	}
+	return share - s.costs[p]
+}
 
 func (s *Store[K, T]) add(hash uint64, e *Entry[K, T], transient bool) {
 	s.enqueue(hash, e, transient)
 	if !transient {
-		s.shares.missed(hash, int64(e.cost))
-		if s.ghosts.take(hash) {
-			e.state.Or(uint32(returned))
-			s.policy.touch(hash, 1) // the miss that led here was a use too
-		}
+		s.missed(hash, e)
 	}
 	s.entries++
 	s.table.insert(hash, e, s.entries)
 }
 
+// missed learns from a new entry, and gives it the score that its key left with.
+func (s *Store[K, T]) missed(hash uint64, e *Entry[K, T]) {
+	if former, remembered := s.history.take(hash); remembered {
+		e.store(e.load().withScore(former))
+		s.shares.returned(s.ticker.load().now() - former)
+	}
+	s.shares.missed(hash, int64(e.cost), &s.sampler.hits)
+	s.sinceTick += int64(e.cost)
+	if tick := s.shares.tick; s.sinceTick >= tick {
+		s.ticker.advance(score(s.sinceTick / tick)) //nolint:gosec // a cost is at most the limit
+		s.sinceTick %= tick
+	}
+}
+
 func (s *Store[K, T]) replace(hash uint64, old, e *Entry[K, T], transient bool) {
-	e.state.Store(old.state.Load())
+	e.store(old.load())
 	place, growth := old.place(), int64(e.cost)-int64(old.cost)
 	outgrown := place == onProbation && growth > max(0, s.roomIn(onProbation))
 	if outgrown || transient != (place == inTransients) {
-		// Ristretto evicts nothing for an update, so it starts over. Its popularity is remembered.
+		// Ristretto evicts nothing for an update, so it starts over. It keeps its score.
 		s.release(hash, old)
 		s.enqueue(hash, e, transient)
-		e.state.Or(uint32(returned))
 	} else if s.costs[place] += growth; place == onProbation && growth != 0 {
 		s.noteChange(hash, int64(e.cost))
 	}
@@ -239,12 +258,15 @@ func (s *Store[K, T]) enqueue(hash uint64, e *Entry[K, T], transient bool) {
 func (s *Store[K, T]) move(e *Entry[K, T], to place) {
 	s.costs[e.place()] -= int64(e.cost)
 	s.costs[to] += int64(e.cost)
+	earned := e.load().earned(s.ticker.load())
+	e.store(e.load().withScore(earned))
 	e.moveTo(to, 0)
 }
 
 func (s *Store[K, T]) remove(hash uint64, e *Entry[K, T]) {
-	if e.place() != inTransients && s.evictions > 0 { // a store that has never been full needs no ghosts
-		s.ghosts.add(hash)
+	if e.place() != inTransients {
+		now := s.ticker.load()
+		s.history.add(hash, e.load().earned(now), now)
 	}
 	s.release(hash, e)
 	s.table.remove(hash, e)

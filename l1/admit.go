@@ -1,0 +1,60 @@
+package l1
+
+const (
+	// A weak entry is the weakest of this many, or of those among maxSearch entries of any part.
+	rivals    = 8
+	maxSearch = 64
+)
+
+// leaveWindow moves a newcomer to the main part, or evicts it.
+func (s *Store[K, T]) leaveWindow(hash uint64, e *Entry[K, T]) {
+	switch cost := int64(e.cost); {
+	case cost <= s.roomIn(inProtected):
+		s.move(e, inProtected)
+	case cost <= s.roomIn(onProbation):
+		s.offer(hash, e)
+	case !s.displace(e):
+		s.evict(hash, e, inWindow)
+	}
+}
+
+// displace gives a newcomer the place of a weak protected entry, if it had the higher score before
+// its present stay. Counting the stay would favour it just for having come last: in a loop over more keys
+// than fit, each would push out one that is needed sooner.
+func (s *Store[K, T]) displace(e *Entry[K, T]) bool {
+	newcomer := e.load()
+	if newcomer&scored == 0 || s.costs[inProtected] == 0 {
+		return false
+	}
+	weak := s.weakProtected()
+	if !s.ticker.load().beats(newcomer.score(), weak.load().score()) {
+		return false
+	}
+	s.demote(weak)
+	s.move(e, inProtected)
+	return true
+}
+
+// weakProtected samples the protected part, which must not be empty.
+func (s *Store[K, T]) weakProtected() (weakest *Entry[K, T]) {
+	now, lowest := s.ticker.load(), score(0)
+	for seen, passed := 0, 0; seen < rivals && (seen == 0 || passed < maxSearch); passed++ {
+		e := s.table.next(&s.hand)
+		if state := e.load(); state.place() == inProtected {
+			if seen == 0 || now.beats(lowest, state.score()) {
+				weakest, lowest = e, state.score()
+			}
+			seen++
+		}
+	}
+	return weakest
+}
+
+// demote puts a protected entry to ristretto, if it could fit on probation.
+func (s *Store[K, T]) demote(e *Entry[K, T]) {
+	if hash := s.table.hash(e.key); int64(e.cost) <= s.shares.probation {
+		s.offer(hash, e)
+	} else {
+		s.evict(hash, e, inProtected)
+	}
+}
