@@ -65,7 +65,10 @@ func (s state) earned(m moment) score {
 
 // upToDate reports whether a hit has nothing to record.
 func (s state) upToDate(m moment) bool {
-	return (s^state(m)&scoreMask)&(scoreMask|inMain|served) == inMain|served || s&(used|served) == used|served
+	if (s^(state(m)|inMain|served))&(scoreMask|inMain|served) == 0 {
+		return true // its score is at the ceiling
+	}
+	return s&(used|served) == used|served
 }
 
 func (e *Entry[K, T]) load() state { return state(e.state.Load()) }
@@ -81,14 +84,15 @@ func (e *Entry[K, T]) store(s state) { e.state.Store(uint32(s)) }
 
 func (e *Entry[K, T]) clear(bits state) { e.state.And(^uint32(bits)) }
 
-// use records a hit, unless the state changes meanwhile.
-func (e *Entry[K, T]) use(t *ticker) {
+// use records a hit. It reports false if that adds nothing, or if the state changed meanwhile.
+func (e *Entry[K, T]) use(t *ticker) bool {
 	old := e.load() // before the time, which its score must not be ahead of
 	next := old | used
 	if old&inMain != 0 {
 		next = old.withScore(t.load().withUse(old.score()))
 	}
-	e.state.CompareAndSwap(uint32(old), uint32(next|served))
+	next |= served
+	return next != old && e.state.CompareAndSwap(uint32(old), uint32(next))
 }
 
 // shortKey is the longest string key that NewEntry stores with its entry.

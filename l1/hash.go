@@ -53,9 +53,11 @@ type shortString struct {
 	length     int
 }
 
+// shorten does not check the length.
 func shorten(text string) shortString {
-	b := unsafe.Slice(unsafe.StringData(text), len(text))
-	return shortString{binary.LittleEndian.Uint64(b), binary.LittleEndian.Uint64(b[len(b)-8:]), len(b)}
+	start := unsafe.Pointer(unsafe.StringData(text))
+	head, tail := (*[8]byte)(start), (*[8]byte)(unsafe.Add(start, len(text)-8))
+	return shortString{binary.LittleEndian.Uint64(head[:]), binary.LittleEndian.Uint64(tail[:]), len(text)}
 }
 
 func (h *hasher[K]) mix(x, y uint64, length int) uint64 {

@@ -45,7 +45,7 @@ var _ = ginkgo.Describe("Hot keys", func() {
 		for key := range keys {
 			put(key)
 		}
-		s.sampler.mask.Store(maxStride - 1)
+		s.sampler.bar.Store(barFor(maxStride - 1))
 		s.sampler.until.Store(int64(clock.Never))
 		for i := range 30 * keys * maxStride {
 			s.Hit(s.Find(i % keys))
@@ -59,12 +59,12 @@ var _ = ginkgo.Describe("Hot keys", func() {
 		for range 10 * samplesPerPeriod {
 			s.Hit(s.Find(1))
 		}
-		gomega.Expect(s.sampler.mask.Load()).To(gomega.BeEquivalentTo(7))
+		gomega.Expect(strideOf(s.sampler.bar.Load())).To(gomega.BeEquivalentTo(8))
 		s.sampler.until.Store(0)
 		s.sampler.review(at(0))
-		gomega.Expect(s.sampler.mask.Load()).To(gomega.BeEquivalentTo(15))
+		gomega.Expect(strideOf(s.sampler.bar.Load())).To(gomega.BeEquivalentTo(16))
 		s.sampler.review(at(period))
-		gomega.Expect(s.sampler.mask.Load()).To(gomega.BeZero())
+		gomega.Expect(strideOf(s.sampler.bar.Load())).To(gomega.BeEquivalentTo(1))
 	})
 
 	ginkgo.It("have their rate, and are forgotten four seconds after the last read", func() {

@@ -13,6 +13,8 @@ const (
 	// evictions also cost hits long after the margin has forgotten them.
 	growStep   = 2
 	shrinkStep = 3
+
+	minRound = 100 // misses; fewer would be noise
 )
 
 // shares divides the limit among the parts of a store. A large window suits keys that are used in
@@ -49,7 +51,7 @@ func (s *shares) widen(by int64) {
 }
 
 // missed learns from a key that has just been added.
-func (s *shares) missed(hash uint64, cost int64, hits *counter) {
+func (s *shares) missed(hash uint64, cost int64) (roundIsOver bool) {
 	switch {
 	case s.leftWindow.take(hash):
 		s.widen(growStep * cost)
@@ -57,9 +59,8 @@ func (s *shares) missed(hash uint64, cost int64, hits *counter) {
 		s.window = max(s.window-shrinkStep*cost, 1, percent(s.limit, minWindowShare))
 	}
 	s.round.misses++
-	if s.round.cost += cost; s.round.cost >= s.limit {
-		s.endRound(hits.total())
-	}
+	s.round.cost += cost
+	return s.round.cost >= s.limit && s.round.misses >= minRound
 }
 
 // returned learns from a key that has come back, so many ticks after its last use.

@@ -86,7 +86,6 @@ func New[K comparable, T any](limits Limits, coarse *clock.Coarse) (*Store[K, T]
 	}
 	s.table.init()
 	s.sampler.clock = coarse
-	s.sampler.hits.init()
 	s.shares = newShares(s.limit)
 	s.policy.maxCost = s.shares.probation
 	s.window.place, s.transients.place = inWindow, inTransients
@@ -156,7 +155,7 @@ func (s *Store[K, T]) All() iter.Seq[*Entry[K, T]] {
 
 // Stats returns the store's counters and size.
 func (s *Store[K, T]) Stats() Stats {
-	stats := Stats{Hits: s.sampler.hits.total()}
+	stats := Stats{Hits: s.sampler.hits()}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	stats.Evictions, stats.Entries = s.evictions, s.entries
@@ -223,7 +222,9 @@ func (s *Store[K, T]) missed(hash uint64, e *Entry[K, T]) {
 		e.store(e.load().withScore(former))
 		s.shares.returned(s.ticker.load().now() - former)
 	}
-	s.shares.missed(hash, int64(e.cost), &s.sampler.hits)
+	if roundIsOver := s.shares.missed(hash, int64(e.cost)); roundIsOver {
+		s.shares.endRound(s.sampler.hits())
+	}
 	s.sinceTick += int64(e.cost)
 	if tick := s.shares.tick; s.sinceTick >= tick {
 		s.ticker.advance(score(s.sinceTick / tick)) //nolint:gosec // a cost is at most the limit

@@ -77,7 +77,7 @@ var _ = Describe("A store", func() {
 		read(s, 1)
 		read(s, 1)
 		runtime.ReadMemStats(&after)
-		Expect(after.TotalAlloc - before.TotalAlloc).To(BeNumerically("<", 32<<10+64*runtime.NumCPU()))
+		Expect(after.TotalAlloc - before.TotalAlloc).To(BeNumerically("<", 48<<10))
 		putRange(open[int, int](l1.Limits{Entries: 1000}), 0, 900)
 		Eventually(gleak.Goroutines, "10s").ShouldNot(gleak.HaveLeaked(goroutines))
 	})

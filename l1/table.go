@@ -58,31 +58,50 @@ func (t *table[K, T]) init() {
 
 func (t *table[K, T]) clear() { t.buckets.Store(&buckets[K, T]{{}}) }
 
-// find spells out hash, and the comparison of short strings, to spare a hit those calls.
+// find tries the likeliest slot first, for the usual keys in a straight line with no calls. The fewer
+// instructions a hit has, the further the processor reads ahead while it waits for memory.
 func (t *table[K, T]) find(key K) *Entry[K, T] {
 	var hash uint64
-	var short shortString
 	switch {
 	case t.isWord(key):
 		hash = t.mix(asWord(&key), 0, 0)
+		if e := t.home(hash).likeliest(hash); e != nil && asWord(&e.key) == asWord(&key) {
+			return e
+		}
 	case t.isShortString(key):
-		short = shorten(*asString(&key))
+		short := shorten(*asString(&key))
 		hash = t.mix(short.head, short.tail, short.length)
+		e := t.home(hash).likeliest(hash)
+		if e != nil && len(*asString(&e.key)) == short.length && shorten(*asString(&e.key)) == short {
+			return e
+		}
 	default:
 		hash = maphash.Comparable(t.seed, key)
 	}
+	return t.search(hash, key)
+}
+
+// home is the first bucket to try.
+func (t *table[K, T]) home(hash uint64) *bucket[K, T] {
+	bs := *t.buckets.Load()
+	return &bs[hash&uint64(len(bs)-1)]
+}
+
+// likeliest returns the first entry with hash's tag, or nil.
+func (b *bucket[K, T]) likeliest(hash uint64) *Entry[K, T] {
+	if slot := firstSlot(matches(b.tags.Load(), tagOf(hash))); slot < bucketSlots {
+		return b.slots[slot].Load()
+	}
+	return nil
+}
+
+func (t *table[K, T]) search(hash uint64, key K) *Entry[K, T] {
 	bs := *t.buckets.Load()
 	for step := range uint64(len(bs)) {
 		b := bs.probe(hash, step)
 		tags := b.tags.Load()
 		for m := matches(tags, tagOf(hash)); m != 0; m &= m - 1 {
-			switch e := b.slots[firstSlot(m)].Load(); {
-			case e == nil:
-			case short.length > 0:
-				if text := *asString(&e.key); len(text) == short.length && shorten(text) == short {
-					return e
-				}
-			case e.key == key:
+			if e := b.slots[firstSlot(m)].Load(); e != nil && e.key == key {
 				return e
 			}
 		}
