@@ -10,7 +10,7 @@ import (
 
 const (
 	// More counters give ristretto a longer memory, for three to six bytes each.
-	countersPerEntry = 6
+	countersPerEntry = 5
 	minCounters      = 1024
 
 	// Ristretto ages its counts only as it is touched, so former favourites that nobody reads would stay

@@ -3,14 +3,18 @@
 package l1_test
 
 import (
+	"testing"
+	"testing/synctest"
+
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
 
+	"github.com/tiercache/tiercache/internal/clock"
 	"github.com/tiercache/tiercache/l1"
 )
 
 // Ristretto gathers touches in a sync.Pool, which the race detector empties at random, so that under
-// it no key is popular. make test runs these specs apart, without it.
+// it no key on probation is popular. make test runs these specs apart, without it.
 var _ = Describe("Eviction by popularity", Label("popularity"), func() {
 	It("keeps the keys in steady use through a scan and a flood of made-up ids", func() {
 		s := openChecked(l1.Limits{Entries: 10_000})
@@ -42,15 +46,34 @@ var _ = Describe("Eviction by popularity", Label("popularity"), func() {
 		Expect(resident(s, 0, 600)).To(BeNumerically(">", 400))
 	})
 
-	It("lets go of former favourites, on probation too", func() {
-		s := openChecked(l1.Limits{Entries: 500})
-		for i := range 10 * 510 {
-			read(s, -1-i%510)
-		}
-		for i := range 60_000 {
-			read(s, i/6000*1000+i%600)
-		}
-		Expect(resident(s, -510, 0)).To(BeNumerically("<", 10))
+	It("has ristretto keep the entries on probation that are read, until they no longer are", func() {
+		var whileRead, neverRead, afterwards int
+		synctest.Test(suite, func(t *testing.T) { // where the spec can wait for ristretto to count
+			s, err := l1.New[int, int](l1.Limits{Entries: 2000}, clock.NewCoarse())
+			NewWithT(t).Expect(err).NotTo(HaveOccurred())
+			defer s.Close()
+			demoteSome := func(i int) { // keys come back too late for the window, and send others on probation
+				read(s, 2000+i/7500*2500+i%2500)
+				if i%32 == 0 {
+					synctest.Wait()
+				}
+			}
+			putRange(s, 0, 2000) // 1780 to 1979 find the protected part full
+			for i := range 5000 {
+				demoteSome(i)
+				if e := s.Find(1780 + i%100); e != nil {
+					s.Hit(e)
+				}
+			}
+			whileRead, neverRead = resident(s, 1780, 1880), resident(s, 1880, 1980)
+			for i := range 40_000 {
+				demoteSome(5000 + i)
+			}
+			afterwards = resident(s, 1780, 1880)
+		})
+		Expect(whileRead).To(BeNumerically(">", 50))
+		Expect(neverRead).To(BeNumerically("<", 30))
+		Expect(afterwards).To(BeNumerically("<", 30))
 	})
 
 	It("widens the window for keys that all come back once, after the same long delay", func() {

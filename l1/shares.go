@@ -85,7 +85,11 @@ type margin []uint16
 
 func newMargin(entries int) margin { return make(margin, percent(int64(entries), marginShare)+1) }
 
-func (m margin) add(hash uint64) { m[hash%uint64(len(m))] = fingerprint(hash) }
+func (m margin) add(hash uint64) {
+	if len(m) > 0 {
+		m[hash%uint64(len(m))] = fingerprint(hash)
+	}
+}
 
 // take reports whether hash is remembered, and forgets it.
 func (m margin) take(hash uint64) bool {

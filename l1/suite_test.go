@@ -11,7 +11,12 @@ import (
 	. "github.com/tiercache/tiercache/testkit/harness"
 )
 
-func TestL1(t *testing.T) { RunSuite(t, "l1") }
+var suite *testing.T
+
+func TestL1(t *testing.T) {
+	suite = t
+	RunSuite(t, "l1")
+}
 
 type (
 	store = l1.Store[int, int]

@@ -17,7 +17,10 @@ import (
 	"github.com/tiercache/tiercache/bench/internal/rig"
 )
 
-var sizes = flag.String("entries", "300,1000,10000", "the sizes of cache at which hit ratios are measured")
+var (
+	sizes = flag.String("entries", "300,1000,10000", "the sizes of cache at which hit ratios are measured")
+	start = flag.Int("requests", 0, "replays only so many requests from the start of each trace; 0: all")
+)
 
 // BenchmarkHitRatio is the share of reads that the in-process tier answers: of Zipf reads over
 // 100,000 keys, and of each trace in the directory $TRACES. It runs without Redis, which has no say
@@ -116,10 +119,13 @@ func readTrace(path string) (requests []rig.Request[string], err error) {
 			return nil, fmt.Errorf("line %d is %.40q: want a key and perhaps a count, or a name that ends in .gz if it is gzipped", n, lines.Text())
 		}
 		if count > int64(maxRequests-len(requests)) {
-			return nil, fmt.Errorf("line %d: over %d requests; use a part of the trace", n, maxRequests)
+			return nil, fmt.Errorf("line %d: over %d requests; set REQUESTS to use a part of the trace", n, maxRequests)
 		}
 		for i := range count {
 			requests = append(requests, rig.RequestFor[string](first+i))
+			if len(requests) == *start {
+				return requests, nil
+			}
 		}
 	}
 	if lines.Err() == nil && len(requests) == 0 {

@@ -6,6 +6,7 @@
 #   BENCHTIME=300ms
 #   TRACES=dir     traces for the hit ratio, in ARC or LIRS format, named *.lis, *.trace or *.gz
 #   ENTRIES=300,1000,10000   the sizes of cache for the hit ratio
+#   REQUESTS=n     only the first n requests of each trace
 #   CHART=path     default docs/benchmarks.svg
 #
 # It takes about 8 minutes. The raw results are left in bench/peers/results.out.
@@ -35,7 +36,7 @@ go test -c -o peers.test .
 : >"$results"
 
 measure() {
-  ./peers.test -test.run '^$' -test.bench "$bench" ${ENTRIES:+-entries "$ENTRIES"} "$@" |
+  ./peers.test -test.run '^$' -test.bench "$bench" ${ENTRIES:+-entries "$ENTRIES"} ${REQUESTS:+-requests "$REQUESTS"} "$@" |
     tee -a "$results" >&2 || fail "A benchmark failed its checks; see above."
 }
 
