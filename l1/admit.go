@@ -1,7 +1,7 @@
 package l1
 
 const (
-	// A weak entry is the weakest of this many, or of those among maxSearch entries of any part.
+	// A weak entry is the weakest of so many rivals, or of those that are among maxSearch entries.
 	rivals    = 8
 	maxSearch = 64
 )
@@ -18,16 +18,17 @@ func (s *Store[K, T]) leaveWindow(hash uint64, e *Entry[K, T]) {
 	}
 }
 
-// displace gives a newcomer the place of a weak protected entry, if it had the higher score before
-// its present stay. Counting the stay would favour it just for having come last: in a loop over more keys
-// than fit, each would push out one that is needed sooner.
+// displace gives a newcomer the place of a weak protected entry, if that is a squatter or the newcomer had
+// the higher score before its present stay. Counting the stay would favour it just for having come last:
+// in a loop over more keys than fit, each would push out one that is needed sooner.
 func (s *Store[K, T]) displace(e *Entry[K, T]) bool {
 	newcomer := e.load()
-	if newcomer&scored == 0 || s.costs[inProtected] == 0 {
+	if (newcomer&scored == 0 && !s.squatters.remain()) || s.costs[inProtected] == 0 {
 		return false
 	}
-	weak := s.weakProtected()
-	if !s.ticker.load().beats(newcomer.score(), weak.load().score()) {
+	now, weak := s.ticker.load(), s.weakProtected()
+	outdone := newcomer&scored != 0 && now.beats(newcomer.score(), weak.load().score())
+	if !s.squatters.include(weak.load(), now) && !outdone {
 		return false
 	}
 	s.demote(weak)

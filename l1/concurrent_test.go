@@ -99,7 +99,9 @@ var _ = Describe("A store in concurrent use", func() {
 			stalled, resumed := make(chan int), make(chan struct{})
 			s.Stall(stalled, resumed)
 			resume = sync.OnceFunc(func() { close(resumed) })
-			putRange(s, 0, 10)
+			for i := range 19 { // each but the last is read
+				read(s, i/2)
+			}
 			for _, key := range []int{10, 11, 10} { // 10 comes back, and will send another on probation
 				put(s, key, 0)
 			}

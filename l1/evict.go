@@ -38,7 +38,7 @@ func (s *Store[K, T]) makeRoom(hash uint64, cost int64) (old *Entry[K, T], fits 
 // shrink works one batch towards room for need.
 func (s *Store[K, T]) shrink(need int64) {
 	target := s.limit - need - s.limit/batchShare
-	s.sizeHistory()
+	s.prepareToEvict()
 	for n := 0; n < maxBatch && s.usedAfterSubmit() > target; n++ {
 		if !s.giveUpOne() {
 			break
@@ -47,14 +47,17 @@ func (s *Store[K, T]) shrink(need int64) {
 	s.submit()
 }
 
-// sizeHistory waits for a full store, which shows how many entries a limit in bytes comes to.
-func (s *Store[K, T]) sizeHistory() {
+// prepareToEvict waits for a full store, which shows how many entries a limit in bytes comes to.
+func (s *Store[K, T]) prepareToEvict() {
+	if s.sizedFor == 0 {
+		s.ticker.countRepeats()
+		s.squatters = squattersAt(s.ticker.load())
+	}
 	if s.entries <= 2*s.sizedFor {
 		return
 	}
 	s.sizedFor, s.history = s.entries, newHistory(max(s.entries, maxBatch))
 	s.shares.leftWindow, s.shares.leftMain = newMargin(s.entries), newMargin(s.entries)
-	s.ticker.countRepeats()
 }
 
 // usedAfterSubmit leaves out what ristretto is about to drop.

@@ -109,7 +109,9 @@ var _ = Describe("Eviction", func() {
 		var s *store
 		BeforeEach(func() {
 			s = openChecked(l1.Limits{Entries: 10})
-			putRange(s, 0, 10)
+			for i := range 19 { // each but the last is read
+				read(s, i/2)
+			}
 		})
 
 		It("leaves replaced entries in their places", func() {
@@ -125,6 +127,18 @@ var _ = Describe("Eviction", func() {
 			putRange(s, 10, 13)
 			Expect(s.Find(10)).NotTo(BeNil())
 		})
+	})
+
+	It("gives any newcomer the place of an entry that came early and was never read", func() {
+		s := openChecked(l1.Limits{Entries: 1000})
+		putRange(s, 0, 1000)
+		for key := range 100 {
+			read(s, key)
+		}
+		putRange(s, 1000, 3000)
+		Expect(resident(s, 0, 100)).To(Equal(100))
+		Expect(resident(s, 100, 500)).To(BeNumerically("<", 100))
+		Expect(resident(s, 550, 850)).To(Equal(300))
 	})
 
 	It("keeps a newcomer in the window for as long as it is read, also if it is replaced", func() {

@@ -39,6 +39,7 @@ var _ = Describe("Eviction by popularity", Label("popularity"), func() {
 	It("gives the places of keys that were read once to those that come back, however much later", func() {
 		s := openChecked(l1.Limits{Entries: 1000})
 		putRange(s, 1000, 2000)
+		putRange(s, 10_000, 12_000) // these take the places that any newcomer may have
 		for round := range 2 {
 			putRange(s, 0, 600)
 			putRange(s, 2000+round*1000, 3000+round*1000)

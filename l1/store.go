@@ -3,8 +3,8 @@
 // Every entry is in one table, which is all that readers see. For eviction, a newcomer waits in a
 // window for as long as it is being read. It then enters the protected part if its key has been here
 // before, with a higher score than a weak entry there. That entry goes on probation, the tenth of the
-// store in which ristretto decides who stays. Ristretto is told of no more: it spends about 70 bytes
-// on an entry, and cannot tell a key that was used once just now from one used once long ago.
+// store in which ristretto decides who stays. Ristretto is told of no more: it spends more on an entry
+// than all the rest, and cannot tell a key that was used once just now from one used once long ago.
 //
 // The store has no notion of expiry: an entry stays until it is deleted or room is needed.
 package l1
@@ -61,6 +61,7 @@ type Store[K comparable, T any] struct {
 	shares             shares
 	window, transients queue[K, T]
 	history            history
+	squatters          squatters
 	sizedFor           int              // the entries that history and the margins have room for; 0 until the store has been full
 	sinceTick          int64            // the cost added since the last tick
 	hand               hand             // where the search for a weak protected entry goes on
