@@ -27,11 +27,14 @@ func (s *Store[K, T]) displace(e *Entry[K, T]) bool {
 		return false
 	}
 	now, weak := s.ticker.load(), s.weakProtected()
-	outdone := newcomer&scored != 0 && now.beats(newcomer.score(), weak.load().score())
-	if !s.squatters.include(weak.load(), now) && !outdone {
+	switch {
+	case s.squatters.include(weak.load(), now):
+		s.evict(s.table.hash(weak.key), weak, inProtected)
+	case newcomer&scored != 0 && now.beats(newcomer.score(), weak.load().score()):
+		s.demote(weak)
+	default:
 		return false
 	}
-	s.demote(weak)
 	s.move(e, inProtected)
 	return true
 }

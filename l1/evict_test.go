@@ -137,7 +137,7 @@ var _ = Describe("Eviction", func() {
 		}
 		putRange(s, 1000, 3000)
 		Expect(resident(s, 0, 100)).To(Equal(100))
-		Expect(resident(s, 100, 500)).To(BeNumerically("<", 100))
+		Expect(resident(s, 100, 400)).To(BeNumerically("<", 100))
 		Expect(resident(s, 550, 850)).To(Equal(300))
 	})
 

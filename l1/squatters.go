@@ -10,7 +10,7 @@ type squatters struct {
 
 // squattersAt is for a store that has just filled up.
 func squattersAt(m moment) squatters {
-	const halfAFilling = 50 / tickShare
+	const halfAFilling = 50/tickShare + 1 // rounded up
 	return squatters{below: m.now() - halfAFilling, patience: maxSearch}
 }
 
