@@ -3,8 +3,8 @@
 // Every entry is in one table, which is all that readers see. For eviction, a newcomer waits in a
 // window for as long as it is being read. It then enters the protected part if its key has been here
 // before, with a higher score than a weak entry there. That entry goes on probation, the tenth of the
-// store in which ristretto decides who stays. Ristretto is told of no more: it spends more on an entry
-// than all the rest, and cannot tell a key that was used once just now from one used once long ago.
+// store in which ristretto decides who stays. Ristretto is told of no more: it spends as much on an entry
+// as all the rest, and cannot tell a key that was used once just now from one used once long ago.
 //
 // The store has no notion of expiry: an entry stays until it is deleted or room is needed.
 package l1

@@ -39,6 +39,7 @@ var (
 	ristretto         = rig.Ristretto[string]()
 	bareMap           = rig.Map[string]()
 	otterCache        = library{Name: "otter", Open: openOtter}
+	otterInline       = library{Name: "otter", Open: openOtterInline}
 	otterLoading      = library{Name: "otter-loading", Open: openOtterLoading}
 	theineCache       = library{Name: "theine", Open: openTheine}
 	freeLRU           = library{Name: "freelru", Open: openFreeLRU}
@@ -68,7 +69,21 @@ func newOtter[K comparable, V any](tb testing.TB, entries int) *otter.Cache[K, V
 
 // openOtter is otter at its fastest: a TTL, no statistics, no loader, and GetIfPresent.
 func openOtter(tb testing.TB, s rig.Setup) instance {
-	cache := newOtter[string, *rig.Player](tb, s.Entries)
+	return otterInstance(newOtter[string, *rig.Player](tb, s.Entries), s)
+}
+
+// openOtterInline is otter at its best hit ratio: it does its upkeep on the caller's goroutine, so
+// that it never falls behind and drops reads.
+func openOtterInline(tb testing.TB, s rig.Setup) instance {
+	cache, err := otter.New(&otter.Options[string, *rig.Player]{MaximumSize: s.Entries, Executor: func(upkeep func()) { upkeep() }})
+	rig.Must(tb, err)
+	tb.Cleanup(func() { cache.StopAllGoroutines() })
+	in := otterInstance(cache, s)
+	in.Settle = nil
+	return in
+}
+
+func otterInstance(cache *otter.Cache[string, *rig.Player], s rig.Setup) instance {
 	return instance{
 		Get: func(key string) (*rig.Player, error) {
 			p, ok := cache.GetIfPresent(key)

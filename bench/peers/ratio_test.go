@@ -67,7 +67,7 @@ func hitRatios(b *testing.B, requests []rig.Request[string]) {
 		b.Run(fmt.Sprint("entries=", entries), func(b *testing.B) {
 			compare(b, func(b *testing.B, lib library) {
 				rig.Repeat(b, func(tb testing.TB) rig.Figures { return rig.Figures{"hit-%": hitRatio(tb, lib, entries, requests)} })
-			}, tiercacheShared, otterCache, ristretto, theineCache, freeLRU)
+			}, tiercacheShared, otterInline, ristretto, theineCache, freeLRU)
 		})
 	}
 }
