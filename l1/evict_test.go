@@ -57,7 +57,6 @@ var _ = Describe("Eviction", func() {
 
 	It("makes room when its only entry has outgrown its part", func() {
 		s := openChecked(l1.Limits{Bytes: 1_000_000})
-		s.SetProtectorDue(8)
 		put(s, -1, 500_000)
 		put(s, -1, 850_000)
 		put(s, -2, 190_000)
@@ -110,7 +109,9 @@ var _ = Describe("Eviction", func() {
 		var s *store
 		BeforeEach(func() {
 			s = openChecked(l1.Limits{Entries: 10})
-			putRange(s, 0, 10)
+			for i := range 19 { // each but the last is read
+				read(s, i/2)
+			}
 		})
 
 		It("leaves replaced entries in their places", func() {
@@ -120,12 +121,36 @@ var _ = Describe("Eviction", func() {
 			Expect(resident(s, 0, 11)).To(Equal(10))
 		})
 
-		It("admits a newcomer that was read before it was replaced", func() {
-			read(s, 9)
-			put(s, 9, 0)
-			put(s, 10, 0)
-			Expect(resident(s, 9, 11)).To(Equal(2))
+		It("admits a newcomer only once its key comes back", func() {
+			putRange(s, 10, 12)
+			Expect(s.Find(10)).To(BeNil())
+			putRange(s, 10, 13)
+			Expect(s.Find(10)).NotTo(BeNil())
 		})
+	})
+
+	It("gives any newcomer the place of an entry that came early and was never read", func() {
+		s := openChecked(l1.Limits{Entries: 1000})
+		putRange(s, 0, 1000)
+		for key := range 100 {
+			read(s, key)
+		}
+		putRange(s, 1000, 3000)
+		Expect(resident(s, 0, 100)).To(Equal(100))
+		Expect(resident(s, 100, 400)).To(BeNumerically("<", 100))
+		Expect(resident(s, 550, 850)).To(Equal(300))
+	})
+
+	It("keeps a newcomer in the window for as long as it is read, also if it is replaced", func() {
+		s := openChecked(l1.Limits{Entries: 1000})
+		putRange(s, 0, 1000)
+		put(s, -1, 0)
+		for key := 1000; key < 2000; key++ {
+			put(s, key, 0)
+			Expect(s.Find(-1)).NotTo(BeNil())
+			read(s, -1)
+			put(s, -1, 0)
+		}
 	})
 
 	Context("by bytes", func() {

@@ -1,6 +1,7 @@
 package l1
 
 import (
+	"math"
 	"math/bits"
 	"sync/atomic"
 	"time"
@@ -20,11 +21,11 @@ const (
 	maxStride        = 256
 )
 
-// sampler counts hits and picks those that are worth more than counting.
+// sampler counts hits and picks those that Hottest hears of.
 type sampler struct {
 	clock   *clock.Coarse
 	stripes atomic.Pointer[stripes] // made by the first hit
-	mask    atomic.Uint64           // the stride less one
+	bar     atomic.Uint64           // what a throw must reach: for a stride of 2^n, the top n bits are set
 	until   atomic.Int64            // the clock.Time at which the stride is next reviewed
 
 	_ [cacheLine]byte // every hit reads the fields above
@@ -39,36 +40,46 @@ type stripes [1 << stripeBits]struct {
 	_    [cacheLine - 8]byte
 }
 
-// Hit records that e was served.
+// Hit records that e was served. Most hits write nothing but their count.
 func (s *Store[K, T]) Hit(e *Entry[K, T]) {
-	// Go does not say which processor this is, but goroutines' stacks are at least 2 KB apart.
-	var onStack byte
-	i := uint64(uintptr(unsafe.Pointer(&onStack))>>11) * golden >> (64 - stripeBits) //nolint:gosec // only the address is used
 	p := &s.sampler
 	counts := p.stripes.Load()
 	if counts == nil {
-		p.stripes.CompareAndSwap(nil, new(stripes))
-		counts = p.stripes.Load()
+		s.firstHit(e)
+		return
 	}
+	// Go does not say which processor this is, but goroutines' stacks are at least 2 KB apart.
+	var onStack byte
+	i := uint64(uintptr(unsafe.Pointer(&onStack))>>11) * golden >> (64 - stripeBits) //nolint:gosec // only the address is used
 
-	// A scrambled count stands in for a random number: it has no rhythm for the reads to fall into.
-	dice := fold(counts[i].hits.Add(1)*golden, golden) * golden >> 32
-	if dice&p.mask.Load() == 0 || e.load()&wellUsed != wellUsed || int64(p.clock.Now()) >= p.until.Load() {
-		s.sample(e, dice)
+	// Multiples of the golden ratio stand in for dice: they have no rhythm for the reads to fall into.
+	throw := counts[i].hits.Add(1) * golden
+	if !e.load().upToDate(s.ticker.load()) || throw >= p.bar.Load() || int64(p.clock.Now()) >= p.until.Load() {
+		s.record(e, throw)
 	}
 }
 
-func (s *Store[K, T]) sample(e *Entry[K, T], dice uint64) {
-	if touches := e.use(); touches > 0 && s.policy.started() {
-		s.policy.touch(s.table.hash(e.key), touches)
+func (s *Store[K, T]) firstHit(e *Entry[K, T]) {
+	s.sampler.stripes.CompareAndSwap(nil, new(stripes))
+	s.Hit(e)
+}
+
+func (s *Store[K, T]) record(e *Entry[K, T], throw uint64) {
+	if e.use(&s.ticker) && e.place() == onProbation {
+		s.policy.touch(s.table.hash(e.key))
 	}
 	now := s.sampler.clock.Now()
 	s.sampler.review(now)
-	if mask := s.sampler.mask.Load(); dice&mask == 0 {
-		s.hot.record(e.key, s.table.hash(e.key), uint32(mask+1), now) //nolint:gosec // at most maxStride
-		s.sampler.throttle(mask)
+	if bar := s.sampler.bar.Load(); throw >= bar {
+		s.hot.record(e.key, s.table.hash(e.key), strideOf(bar), now)
+		s.sampler.throttle(bar)
 	}
 }
+
+func strideOf(bar uint64) uint32 { return 1 << bits.OnesCount64(bar) }
+
+// barFor is for the least stride that is above n.
+func barFor(n uint64) uint64 { return ^(math.MaxUint64 >> bits.Len64(n)) }
 
 func (p *sampler) hits() (total uint64) {
 	if counts := p.stripes.Load(); counts != nil {
@@ -88,13 +99,13 @@ func (p *sampler) review(now clock.Time) {
 	hits := p.hits()
 	periods := 1 + float64(int64(now)-until)/float64(period)
 	stride := float64(hits-p.lastHits.Swap(hits)) / periods / samplesPerPeriod
-	p.mask.Store(1<<bits.Len64(uint64(min(stride, maxStride-1))) - 1)
+	p.bar.Store(barFor(uint64(min(stride, maxStride-1))))
 	p.samples.Store(0)
 }
 
 // throttle counts a sample, and doubles the stride when a surge uses up the period's samples.
-func (p *sampler) throttle(mask uint64) {
-	if mask < maxStride-1 && p.samples.Add(1)%samplesPerPeriod == 0 {
-		p.mask.CompareAndSwap(mask, mask<<1|1)
+func (p *sampler) throttle(bar uint64) {
+	if stride := strideOf(bar); stride < maxStride && p.samples.Add(1)%samplesPerPeriod == 0 {
+		p.bar.CompareAndSwap(bar, barFor(uint64(stride)))
 	}
 }
