@@ -60,13 +60,13 @@ var errSilentReplica = errors.New("the server is read-only or a replica, and doe
 
 // checkReplica refuses a server whose rows change without its log.
 func (s server) checkReplica() error {
-	settings, err := s.named(`SHOW GLOBAL VARIABLES WHERE Variable_name IN ('read_only', 'wsrep_on', 'log_slave_updates', 'log_replica_updates')`)
+	settings, err := s.named(`SHOW GLOBAL VARIABLES WHERE Variable_name IN ('log_slave_updates', 'log_replica_updates')`)
 	if err != nil || cmp.Or(settings["log_replica_updates"], settings["log_slave_updates"]) != "OFF" {
 		return err
 	}
-	replica := settings["read_only"] != "OFF" || settings["wsrep_on"] == "ON" // Galera
-	if !replica {
-		replica, err = s.replicates()
+	replica, err := s.hasPeers()
+	if err == nil && !replica {
+		replica, err = s.isReplica()
 	}
 	if err != nil || !replica {
 		return err
@@ -75,10 +75,26 @@ func (s server) checkReplica() error {
 		errSilentReplica, onHosted)
 }
 
+// hasPeers reports whether the server is one of several primaries: Galera's, or those of MySQL's group replication.
+func (s server) hasPeers() (bool, error) {
+	settings, err := s.named(`SHOW GLOBAL VARIABLES WHERE Variable_name IN ('wsrep_on', 'group_replication_single_primary_mode')`)
+	return settings["wsrep_on"] == "ON" || settings["group_replication_single_primary_mode"] == "OFF", err
+}
+
+// isReplica reports whether commits may be made on a primary, and come here later. Each mark asks, since a
+// switchover can be quick.
+func (s server) isReplica() (bool, error) {
+	rows, err := s.query("SELECT @@GLOBAL.read_only")
+	if err != nil || rows[0][0] != "0" && rows[0][0] != "OFF" {
+		return true, err
+	}
+	return s.replicates()
+}
+
 // replicates reports whether the server is applying another's log.
 func (s server) replicates() (bool, error) {
 	if s.flavor() == mysql.MariaDBFlavor { // whose SHOW REPLICA STATUS needs a further privilege
-		status, err := s.named(`SHOW GLOBAL STATUS LIKE 'Slaves\_running'`)
+		status, err := s.named(`SHOW STATUS LIKE 'Slaves\_running'`) // GLOBAL would sum up every session's
 		return cmp.Or(status["slaves_running"], "0") != "0", err
 	}
 	result, err := s.conn.Execute("SHOW REPLICA STATUS")
