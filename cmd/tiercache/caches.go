@@ -20,7 +20,7 @@ func (a *app) cachesCommand() *cobra.Command {
 		Long: `List the caches that instances have opened under the prefix, with their settings and state.
 Where instances differ, as during a deploy, the settings are those of the last to report.
 LOADER is NoLoader for a cache whose values nothing can load again.
-Derived caches keep nothing in Redis, and are not listed.`,
+Derived caches keep nothing in Redis, and are not listed. In JSON, a lifetime of Forever is -1.`,
 		Args: arguments(0, 0),
 		RunE: a.connected(a.listCaches),
 	}

@@ -21,6 +21,19 @@ func (a *app) doctorCommand() *cobra.Command {
 		Short: "Check the server for use as an L2, and say what to change",
 		Long: `Check the server, or each master of a Cluster, for use as an L2. It stores and changes nothing.
 Run it as the application's Redis user and from its network, since it checks permissions and the round trip.
+Replicas are not checked, so give them the same settings.
+
+It also checks the version, pub/sub and its buffers, maxmemory, eviction, expiry, persistence and replication, and
+on a Cluster each master and cluster-require-full-coverage. It warns of a bypass, of what would end NoLoader
+values, and of a single address that leads to a Cluster. Two checks concern the library's own records:
+
+  log        A master's log of writes is missing or damaged (instances begin it again), has entries that stay
+             unpublished for 2 s, or cannot be checked with INFO. A long write counts as several, and the
+             log's reach in time is known only until it is first trimmed.
+  members    Instances differ on Strong, Filter, ReplicaLag or Normalize, have invalidations still to deliver,
+             or may include some of the previous release; or their table is damaged.
+
+Each check ends with one of these:
 
   ok         nothing to change
   warn       the cache works, with a risk or a cost

@@ -109,7 +109,7 @@ var _ = Describe("doctor", func() {
 				Expect(w.run(strings.Fields(command)...)).To(And(HaveField("Code", 0), HaveField("Err", "")), command)
 			}
 
-			w.asUser(append(w.manualRules(), documented("command.md", "settings, it also needs `(.*?)`")...)...)
+			w.asUser(append(w.manualRules(), documented("redis.md", "settings, it also needs `(.*?)`")...)...)
 			Expect(w.doctor(0)).To(HaveEach(HaveField("Status", Not(Equal("unchecked")))))
 		})
 	})

@@ -21,8 +21,9 @@ func (a *app) inspectCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "inspect CACHE KEY",
 		Short: "Show what Redis holds for a key",
-		Long: `Show what Redis holds for a key. It does not see the instances' L1 copies.
-For a cache with Normalize, give the key in its normal spelling.
+		Long: `Show what Redis holds for a key. It does not see the instances' L1 copies, tell which shape is your build's,
+or know of tags that Tags has gained since the entry was stored. Values of the msgpack and JSON codecs,
+compressed or not, are shown as JSON.
 
 These states are served, and exit with 0:
   fresh      a value
@@ -35,8 +36,12 @@ These exit with 1:
   expired    the entry is past its end
   absent     no entry, or bytes that are not one
 
-During a deploy a key may hold two shapes of its value. Both are shown, the later first,
-and the state is that of the later one that would be served.`,
+During a deploy a key may hold two shapes of its value. Both are shown, the later first (entry and other_entry
+in JSON), and the state is that of the later one that would be served.
+
+  deadline   what is loaded now expires early: within ReplicaLag of a write, or under an Update's mark
+  annex      the size of what is stored beside the codec's bytes, such as the zones of times;
+             the value is shown without it` + keysHelp,
 		Example: "  tiercache inspect player 7\n  tiercache inspect inventory eu:7 --json   # the fields of a struct key, joined with ':'",
 		Args:    arguments(2, 2),
 		RunE:    a.connected(a.inspect),

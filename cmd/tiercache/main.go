@@ -22,16 +22,29 @@ const overview = `Inspect, invalidate, bypass and watch tiercache caches, and ch
 
 Name the server with --redis, or with TIERCACHE_REDIS, which keeps a password out of the process list:
   standalone  redis://USER:PASSWORD@HOST:6379/DB   or   unix:///PATH
-  Sentinel    redis://HOST:26379/DB?master_name=NAME&addr=HOST2:26379&password=PASSWORD
+  Sentinel    redis://HOST:26379/DB?master_name=NAME&addr=HOST2:26379&username=USER&password=PASSWORD
+              (credentials before the host are the sentinels')
   Cluster     redis://USER:PASSWORD@HOST:6379?addr=HOST2:6379   (one node is enough)
   TLS         rediss:// in place of redis://
+Percent-encode users and passwords. No message quotes the URL.
+
+The application's ACL is enough. inspect, delete, clear and bypass name what a user lacks of it before they act,
+and are members of the fleet while they run. A cache is known once an instance has opened it.
 
 Exit codes:
   0  done
   1  inspect found nothing that would be served, or a check of doctor failed
   2  bad usage, URL, cache name or key, or a refusal because of NoLoader; nothing was changed
   3  Redis could not be used, or the output could not be written
-  4  a write was not confirmed; run it again`
+  4  a write was not confirmed, and may be partly done; run it again`
+
+// keysHelp ends the help of the commands that take keys.
+const keysHelp = `
+
+Numbers, hex and UUIDs are read in their usual spellings; strings and tags are taken exactly. Join a struct key's
+fields with ':', and put a key that begins with '-' after --. The command cannot run your code: give any other
+text marshaler exactly as it marshals, and the key of a cache with Normalize in its normal spelling.
+Any other spelling is another key.`
 
 func main() {
 	logging.Disable() // go-redis would repeat on standard error what is reported anyway
@@ -79,12 +92,12 @@ func (a *app) rootCommand(urlArgument string) *cobra.Command {
 	flags := root.PersistentFlags()
 	flags.StringVar(&a.url, "redis", "", "`URL` of the Redis (default $TIERCACHE_REDIS)")
 	flags.StringVar(&a.prefix, "prefix", "", "the application's Options.Prefix (default $TIERCACHE_PREFIX, or \"tier\")")
-	flags.DurationVar(&a.timeout, "timeout", 5*time.Second, "longest wait for one round trip")
-	flags.BoolVar(&a.json, "json", false, "print JSON, one object a line")
+	flags.DurationVar(&a.timeout, "timeout", 5*time.Second, "longest wait for one round trip, in place of the URL's timeouts")
+	flags.BoolVar(&a.json, "json", false, "print JSON, one object a line; errors too, on standard error")
 	flags.StringVar(&a.caCert, "cacert", "", "TLS: PEM `FILE` of the authorities to trust (default: the system's)")
 	flags.StringVar(&a.cert, "cert", "", "TLS: PEM `FILE` of the client certificate")
 	flags.StringVar(&a.key, "cert-key", "", "TLS: PEM `FILE` of its private key (default: the --cert file)")
-	root.AddCommand(a.cachesCommand(), a.inspectCommand(), a.deleteCommand(), a.clearCommand(), a.bypassCommand(), a.watchCommand(), a.doctorCommand())
+	root.AddCommand(a.cachesCommand(), a.inspectCommand(), a.deleteCommand(), a.clearCommand(), a.bypassCommand(), a.watchCommand(), a.doctorCommand(), a.versionCommand())
 	return root
 }
 

@@ -25,7 +25,7 @@ func checkMembers(census l2.Census, err error) []verdict {
 		}
 	}
 	if census.Leftover != "" {
-		verdicts = append(verdicts, warn(census.Leftover+" is left of the last release, whose instances are not counted as members",
+		verdicts = append(verdicts, warn(census.Leftover+" is left of the previous release, whose instances are not counted as members",
 			"finish the deploy: instances remove it once only members listen, so also end any tiercache watch"))
 	}
 	return verdicts

@@ -45,7 +45,7 @@ var _ = Describe("Among the members", func() {
 		Expect(w.redis.Client.Set(ctx, table(), "x", 0).Err()).To(Succeed())
 		Expect(w.doctor(0)).To(says("members", "warn", "not a hash"))
 		Expect(w.redis.Client.HSet(ctx, w.prefix+":#history", "1", 1).Err()).To(Succeed())
-		Expect(w.doctor(0)).To(says("members", "warn", "#history is left of the last release"))
+		Expect(w.doctor(0)).To(says("members", "warn", "#history is left of the previous release"))
 	})
 
 	It("a command leaves no member behind, and causes no refresh", func() {

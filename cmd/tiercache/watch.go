@@ -39,7 +39,10 @@ func (a *app) watchCommand() *cobra.Command {
   tags       a DeleteTags
   all-tags   an instance that could not deliver its tag deletions has voided every tagged entry that has a loader
   epoch      Redis is new or has lost data, and every entry is void; a NoLoader value only if clears or tag deletions were lost
-  lost       messages may have been lost here, or a master's log went back because Redis has lost writes`,
+  lost       messages may have been lost here, or a master's log went back because Redis has lost writes
+
+A gap in a log shows with its next write. A log is named by its hash tag, whose CLUSTER KEYSLOT gives its master.
+mended names the keys if they were among the last 32,768 keys events.`,
 		RunE: a.connected(a.watch),
 	}
 }

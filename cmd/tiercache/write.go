@@ -18,10 +18,12 @@ func (a *app) deleteCommand() *cobra.Command {
 		Short: "Invalidate keys, or every entry with a tag, on all instances",
 		Long: `Invalidate keys, or the entries of every cache that carry a tag, in Redis and on all instances.
 It honours the cache's Strong, ReplicaLag and Filter, as Delete and DeleteTags do.
-For a cache with Normalize, give each key in its normal spelling. A NoLoader value is gone for good.
+A NoLoader value is gone for good.
 
-With no KEY, or with - as the only KEY or TAG, they are read from standard input, one a line.
-All are checked before the first is deleted.`,
+With no KEY, or with - as the only KEY or TAG, they are read from standard input, one a line:
+up to 1,000,000, in UTF-8 or in UTF-16 with a byte-order mark. Blank lines are skipped, and an empty input
+deletes nothing. A line in quotes or with a tab is refused, as is a string with spaces around it; if that is meant,
+pass it as an argument. All are checked before the first is deleted.` + keysHelp,
 		Example: "  tiercache delete player 7 8\n  tiercache delete player < ids.txt\n  tiercache delete --tag guild:3 --tag guild:4",
 		Args: func(_ *cobra.Command, args []string) error {
 			switch {
