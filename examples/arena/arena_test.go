@@ -54,6 +54,7 @@ func expectEveryScene(demo *gexec.Session) {
 		`Made-up ids.*\n +requests +300\n.*filter (29\d|300)\n +database queries +\d\n`,
 		`Wallet.*\n +requests +225\n +answered by +L1 \d`,
 		`Trade.*\n(.*\n){4} +trades +18, `,
+		`Checkout.*\n(.*\n){4} +rolled back +the transaction read 400 gold; every server showed 1000, .*\n +committed .* and 100 straight after`,
 		`Guild page.*\n(.*\n){4} +new page .*rows read again: 1 of 6\n`,
 		`Forgotten Delete.*\n(.*\n){4} +mismatches +1, .*\n +repaired `,
 		`Redis outage.*\n(.*\n){4} +without Redis +120 requests answered, [1-9].*\n +deferred +1 .*\n +recovery `,

@@ -31,7 +31,6 @@ type database struct {
 
 func (d *database) seed(ctx context.Context) error {
 	_, err := d.sql.ExecContext(ctx, `
-		PRAGMA synchronous = OFF;
 		CREATE TABLE players (id INTEGER PRIMARY KEY, name TEXT NOT NULL, level INTEGER NOT NULL, gold INTEGER NOT NULL, guild INTEGER NOT NULL);
 		CREATE INDEX ranking ON players (level DESC, id);
 		WITH RECURSIVE ids(id) AS (SELECT 1 UNION ALL SELECT id + 1 FROM ids WHERE id < ?)
@@ -44,10 +43,29 @@ func (d *database) begin() {
 	time.Sleep(d.delay)
 }
 
+type txKey struct{}
+
+// transact runs fn in a transaction, which row finds in the context.
+func (d *database) transact(ctx context.Context, fn func(context.Context) error) error {
+	tx, err := d.sql.BeginTx(ctx, nil)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = tx.Rollback() }() // it does nothing after Commit
+	if err := fn(context.WithValue(ctx, txKey{}, tx)); err != nil {
+		return err
+	}
+	return tx.Commit()
+}
+
 // row scans one row. A loader reports a missing one as tier.ErrNotFound, which is cached too.
 func (d *database) row(ctx context.Context, query string, args []any, into ...any) error {
 	d.begin()
-	err := d.sql.QueryRowContext(ctx, query, args...).Scan(into...)
+	queryRow := d.sql.QueryRowContext
+	if tx, ok := ctx.Value(txKey{}).(*sql.Tx); ok {
+		queryRow = tx.QueryRowContext
+	}
+	err := queryRow(ctx, query, args...).Scan(into...)
 	if errors.Is(err, sql.ErrNoRows) {
 		return tier.ErrNotFound
 	}

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -16,6 +17,7 @@ var scenes = []scene{
 	{"Made-up ids", "a bot asks for players that do not exist, each only once.", (*take).madeUpIDs},
 	{"Wallet", "the servers take turns to spend, and all read the balance straight after.", (*take).wallet},
 	{"Trade", "every server at once moves gold between the same two wallets, in both directions.", (*take).trade},
+	{"Checkout", "a transaction charges for two items and rolls back at the second; a cheaper one commits.", (*take).checkout},
 	{"Guild page", "a page derived from other caches follows a member's level-up, which never names the page.", (*take).guildPage},
 	{"Forgotten Delete", "a script changes a player and tells no cache; a fourth server, with VerifyRate, finds it.", (*take).forgottenDelete},
 	{"Redis outage", "Redis goes away, the game goes on, and Redis returns.", (*take).outage},
@@ -29,6 +31,7 @@ const (
 	buyer         = 10
 	seller        = 11
 	forgotten     = 12
+	customer      = 13
 	guild         = 60   // players 300 to 304
 	challenger    = 1999 // shares the top level, and is last among equals
 	firstRegular  = 100
@@ -181,6 +184,61 @@ func (t *take) trade(ctx context.Context) error {
 	}
 	t.note("trades", "%d, and every server showed both new balances after each round", 2*rounds*len(t.servers))
 	return nil
+}
+
+func (t *take) checkout(ctx context.Context) error {
+	const sword, armour, shield = 600, 700, 300
+	balance, err := t.truth.gold(ctx, customer)
+	if err != nil {
+		return err
+	}
+	if err := gold(customer).expectEverywhere(ctx, t, balance); err != nil {
+		return err
+	}
+
+	if err := t.buy(ctx, balance, sword, armour); !errors.Is(err, errTooPoor) {
+		return cmp.Or(err, errors.New("wrong answer: the customer could afford both items"))
+	}
+	if err := gold(customer).expectEverywhere(ctx, t, balance); err != nil {
+		return err
+	}
+	t.note("rolled back", "the transaction read %d gold; every server showed %d, meanwhile and afterwards", balance-sword, balance)
+
+	if err := t.buy(ctx, balance, sword, shield); err != nil {
+		return err
+	}
+	left := balance - sword - shield
+	if err := gold(customer).expectEverywhere(ctx, t, left); err != nil {
+		return err
+	}
+	t.note("committed", "every server showed %d until the commit, and %d straight after", balance, left)
+	return nil
+}
+
+// buy charges the prices in one transaction. After each, it reads the wallet from inside and from outside.
+func (t *take) buy(outside context.Context, balance int, prices ...int) error {
+	srv := t.servers[0]
+	charges := func(inside context.Context) error {
+		left := balance
+		for _, price := range prices {
+			if err := srv.charge(inside, customer, price); err != nil {
+				return err
+			}
+			left -= price
+			if err := errors.Join(gold(customer).expect(inside, t, srv, left), gold(customer).expectEverywhere(outside, t, balance)); err != nil {
+				return err
+			}
+		}
+		return nil
+	}
+	return insist(outside, func() error {
+		var cause error // Update's own error hides an ErrUnavailable from inside, after which nothing is committed here
+		err := srv.inTx(outside, func(inside context.Context) error {
+			cause = charges(inside)
+			return cause
+		})
+		return cmp.Or(cause, err)
+	})
 }
 
 func (t *take) guildPage(ctx context.Context) error {

@@ -103,7 +103,20 @@ func (s *server) guildPage(ctx context.Context, guild int64) (tier.Result[GuildP
 	return s.pages.Lookup(ctx, guild)
 }
 
-// The writes change the database inside Update, which then invalidates their keys on every instance.
+// inTx runs fn in a transaction that the caches follow. This is the usual way to write.
+func (s *server) inTx(ctx context.Context, fn func(context.Context) error) error {
+	return written(s.client.Update(ctx, func(ctx context.Context) error { return s.db.transact(ctx, fn) }))
+}
+
+// charge is a step of inTx. Its Delete is repeated when the transaction has ended.
+func (s *server) charge(ctx context.Context, id int64, gold int) error {
+	if err := s.db.spend(ctx, id, gold); err != nil {
+		return err
+	}
+	return s.wallets.Delete(ctx, id)
+}
+
+// The other writes give Update their keys, which it locks and then invalidates on every instance.
 
 func (s *server) levelUp(ctx context.Context, id int64) error {
 	return s.players.Update(ctx, id, func(ctx context.Context) error { return s.db.levelUp(ctx, id) })

@@ -66,12 +66,12 @@ func (s *stage) openDatabase(ctx context.Context) error {
 		return err
 	}
 	s.onClose(func() error { return os.RemoveAll(dir) })
-	pool, err := sql.Open("sqlite", filepath.Join(dir, "game.db"))
+	pool, err := sql.Open("sqlite", filepath.Join(dir, "game.db")+"?_pragma=busy_timeout(10000)&_pragma=journal_mode(WAL)&_pragma=synchronous(OFF)")
 	if err != nil {
 		return err
 	}
 	s.onClose(pool.Close)
-	pool.SetMaxOpenConns(1) // SQLite has one writer at a time
+	pool.SetMaxOpenConns(2) // one for a transaction, and one for those who read meanwhile
 	s.db, s.truth = &database{sql: pool, delay: queryDelay}, &database{sql: pool}
 	return s.truth.seed(ctx)
 }
