@@ -7,6 +7,30 @@
 // with an error that names the field. What the codec's bytes cannot say is stored beside them: the
 // zones of times, nil or empty, and the type in an any. Under a codec of your own, a cache restores
 // the zones, and otherwise returns what that codec's round trip gives, on the first load too.
+//
+// # Types with marshalers
+//
+// To tell whether such a value came back, it is compared by its Equal or Cmp method, or else field by field,
+// unexported fields included. A url.URL, big.Float, json.RawMessage or pgtype.Numeric is compared by what it says.
+// A type with half of a marshaler pair is refused. So is a struct whose only marshalers come from an embedded
+// field, such as a time.Time: name the field, or give the struct its own.
+//
+// # Inside an any
+//
+// A bool, string or number of a built-in type, a time.Duration, json.Number or json.RawMessage comes back with
+// its type, as does a slice, array, map or pointer of those or of any. A time.Time, a []byte and a type registered
+// with msgpack.RegisterExt come back under Msgpack, and are refused under JSON. A struct or another named type,
+// such as a UUID or an enum, is refused: give it a field of its own type, or convert it.
+//
+// # Types that encode more slowly
+//
+// Msgpack writes the bytes of github.com/vmihailenco/msgpack/v5, by a plan that it makes once for each type. It
+// leaves a value to that library's reflection, with the same result, if any part of its type has:
+//
+//   - an EncodeMsgpack or DecodeMsgpack method; MarshalMsgpack, MarshalBinary and MarshalText slow only their own part;
+//   - functions given to msgpack.Register, or an extension without marshalers, both of which must be registered
+//     before the first value is stored or read;
+//   - a field tagged intern or inline, or omitempty on a struct that has marshalers and no IsZero.
 package codec
 
 import (

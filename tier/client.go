@@ -38,7 +38,7 @@ type Options struct {
 
 	// RedisTimeout is how long Redis may leave a command unanswered, from when it is sent, and a second more
 	// for each 8 MB under way. Time in this process's queue, login or scheduler does not count. Raise it for a
-	// distant Redis. Default: 100 ms.
+	// distant Redis or a link slower than 8 MB/s, not for a busy machine. Default: 100 ms.
 	RedisTimeout time.Duration
 
 	// Logger is told of changes of state, never of requests. Default: slog.Default().
@@ -50,8 +50,9 @@ type Options struct {
 	LoadContext func(caller context.Context) context.Context
 
 	// OutageGrace is for how long after losing Redis a copy younger than RefreshAfter is served with no
-	// load, as stale once past L1TTL. Reloads are then spread over as long again, so a write made
-	// elsewhere may go unseen for twice this time. Negative turns it off. Default: 5 s.
+	// load, as stale once past L1TTL. Reloads are then spread over as long again, and a copy is served
+	// until its reload succeeds. After a longer outage, a copy that was loaded during it and that Redis lacks is
+	// served for up to this time more, within its L1TTL. Strong caches never use it. Negative turns it off. Default: 5 s.
 	OutageGrace time.Duration
 }
 
@@ -86,7 +87,10 @@ type Client struct {
 
 // Open returns a Client; a process needs one. It waits until Redis is in use or is found to be down, which takes
 // half a second or, if Redis hangs, up to the Redis client's DialTimeout. It fails only if Redis answers,
-// and refuses the login or a command that is needed.
+// and refuses the login or a command that is needed. It also waits for a slow login, and for a long record of tags.
+//
+// Hooks on the Redis client see every command, also those added later. On Cluster, commands go to each node's
+// own client, so add hooks with OnNewNode.
 func Open(opts Options) (*Client, error) {
 	if err := opts.check(); err != nil {
 		return nil, fmt.Errorf("tier: %w", err)
@@ -126,6 +130,13 @@ func (c *Client) remove(cache *core) {
 // DeleteTags invalidates every entry that carries any of the tags, in every cache and on every
 // instance, at a cost that does not depend on their number. It returns ErrDeferred if Redis is away.
 // Inside an Update's write it touches the tags.
+//
+// The last 100,000 deletions are remembered, and a tagged entry that was loaded before them is loaded again,
+// whatever its tags; so use Delete for single keys. NoLoader values stay, since Redis keeps each deletion for
+// their L2TTL. Tags are known only when a load ends, so a later Get may wait for one and then load again.
+//
+// For Strong caches, call it on a Client that has one. Others also wait for the instances, but not just after
+// Redis has lost the roster.
 func (c *Client) DeleteTags(ctx context.Context, tags ...string) error {
 	tags = fleet.OwnTags(tags)
 	touch := func(w *scope.Write) error { return w.DeleteTags(ctx, c.node, tags) }

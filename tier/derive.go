@@ -20,6 +20,10 @@ import (
 // Values are never encoded, so with Shared, V may be any type.
 // Lookup's Age and Stale are those of the computation, not of its sources.
 //
+// A hit does not depend on the number of sources, which may be derived too. When one is due to be checked against
+// Redis, and after any Clear or DeleteTags, the next read rechecks them, and computes again only if one has changed.
+// A value whose loader ignored a failed read, or left one unfinished, is returned but not kept.
+//
 // Delete, Clear and Warm act on this instance alone. Set, Update, Keys and Bypass are refused.
 func Derive[K comparable, V any](client *Client, cfg Config[K, V]) (*Cache[K, V], error) {
 	return build(client, &cfg, true)

@@ -11,10 +11,8 @@
 // One loader call serves every caller of a key on every instance. A loader returns [ErrNotFound] for a
 // missing row, and that is cached too; other errors are not. Each caller gets its own copy of the value.
 //
-// A Name and a loader are a whole Config. Three settings give a value's life.
-// An instance asks Redis again after L1TTL. From the age of RefreshAfter the value is stale: it is served at
-// once, while one instance reloads it. Past L2TTL it is never served.
-// RefreshAfter defaults to L1TTL, so raise it if every write invalidates.
+// A Name and a loader are a whole [Config]. An instance asks Redis again after L1TTL. From the age of
+// RefreshAfter a value is stale: it is served at once, while one instance reloads it. Past L2TTL it is never served.
 //
 // [Cache.GetMany] reads a batch, and [Cache.GetOrLoad] brings its own loader. [Cache.TryGet] and
 // [Cache.Pin] serve a loop that must not wait. [Cache.Watch] yields each new value of a key.
@@ -23,7 +21,8 @@
 //
 // The cache never writes the database. Wrap your transaction in [Client.Update], and call [Cache.Delete],
 // [Client.DeleteTags] or [Cache.Clear] anywhere inside it: the cache follows the commit. Outside one, call
-// them after the commit. [Cache.Update] also locks a key, for writers that must take turns.
+// them after the commit. [Cache.Update] also locks a key, for writers that must take turns. With a feed (package
+// invalidation/feed), the database's log does the invalidating and writes need no cache code.
 //
 // An invalidation beats any load that was under way. It holds on this instance at once, and on the
 // others after the pub/sub delay. With Config.Strong, a write returns only when it holds on all.

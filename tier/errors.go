@@ -16,6 +16,7 @@ var (
 	ErrNotFound = fetch.ErrNotFound
 
 	// ErrOverloaded means that a load was shed to protect the database; see MaxLoads and LoadRate.
+	// A read also gets it, with no load, when this instance's queue for Redis is too long.
 	// From a write to a NoLoader cache, it means that there was no room for it, and nothing has changed.
 	ErrOverloaded = admit.ErrOverloaded
 

@@ -2,6 +2,7 @@ package tier_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
@@ -18,14 +19,14 @@ func ExampleClient_Update() {
 
 	gold, owners := map[string]int{"ann": 100, "bob": 0}, map[int64]string{7: "bob"} // your database
 	wallets, err := tier.New(client, tier.Config[string, int]{
-		Name: "wallet", L1TTL: time.Minute, L2TTL: time.Hour,
+		Name: "wallet",
 		Load: func(_ context.Context, player string) (int, error) { return gold[player], nil },
 	})
 	if err != nil {
 		panic(err)
 	}
 	swords, err := tier.New(client, tier.Config[int64, string]{
-		Name: "sword", L1TTL: time.Minute, L2TTL: time.Hour,
+		Name: "sword",
 		Load: func(_ context.Context, id int64) (string, error) { return owners[id], nil },
 	})
 	if err != nil {
@@ -33,11 +34,11 @@ func ExampleClient_Update() {
 	}
 	fmt.Println(wallets.GetMany(ctx, []string{"ann", "bob"}))
 
-	trade := func(context.Context) error { // one transaction
+	trade := func(ctx context.Context) error { // one transaction
 		gold["ann"], gold["bob"], owners[7] = 30, 70, "ann"
-		return nil
+		return errors.Join(wallets.Delete(ctx, "ann", "bob"), swords.Delete(ctx, 7))
 	}
-	if err := client.Update(ctx, trade, wallets.Keys("ann", "bob"), swords.Keys(7)); err != nil {
+	if err := client.Update(ctx, trade); err != nil {
 		panic(err)
 	}
 	fmt.Println(wallets.GetMany(ctx, []string{"ann", "bob"}))
@@ -58,7 +59,7 @@ func ExampleDerive() {
 
 	gold := map[string]int{"ann": 100, "bob": 20} // your database
 	wallets, err := tier.New(client, tier.Config[string, int]{
-		Name: "wallet", L1TTL: time.Minute, L2TTL: time.Hour,
+		Name: "wallet",
 		Load: func(_ context.Context, player string) (int, error) { return gold[player], nil },
 	})
 	if err != nil {
@@ -100,7 +101,7 @@ func ExampleCache_Watch() {
 	defer func() { _ = client.Close(ctx) }()
 
 	banners, err := tier.New(client, tier.Config[string, string]{
-		Name: "banner", L1TTL: time.Minute, L2TTL: time.Hour,
+		Name: "banner",
 		Load: func(context.Context, string) (string, error) { return "Welcome", nil },
 	})
 	if err != nil {
@@ -130,7 +131,7 @@ func ExampleCache_GetOrLoad() {
 	defer func() { _ = client.Close(ctx) }()
 
 	players, err := tier.New(client, tier.Config[string, string]{
-		Name: "ticket", L1TTL: time.Minute, L2TTL: time.Hour,
+		Name: "ticket", L2TTL: time.Hour,
 		NoLoader: true, // each call brings its own
 	})
 	if err != nil {

@@ -27,7 +27,7 @@ func ExampleCache_Update() {
 		log.Fatal(err)
 	}
 	wallets, err := tier.New(client, tier.Config[int64, int]{
-		Name: "wallet", L1TTL: time.Minute, L2TTL: time.Hour,
+		Name: "wallet",
 		Load: func(_ context.Context, id int64) (int, error) { return gold[id], nil },
 	})
 	if err != nil {
@@ -63,7 +63,7 @@ func ExampleConfig_strong() {
 	}
 
 	wallets, err := tier.New(client, tier.Config[int64, int]{
-		Name: "wallet", Load: loadGold, L1TTL: time.Minute, RefreshAfter: 30 * time.Minute, L2TTL: time.Hour,
+		Name: "wallet", Load: loadGold,
 		Strong: true,
 	})
 	if err != nil {
@@ -101,7 +101,7 @@ func ExampleConfig_replicaLag() {
 	}
 
 	names, err := tier.New(client, tier.Config[int64, string]{
-		Name: "name", Load: loadFromReplica, L1TTL: time.Minute, L2TTL: time.Hour,
+		Name: "name", Load: loadFromReplica,
 		ReplicaLag: lag, // the most that the replica falls behind
 	})
 	if err != nil {

@@ -21,7 +21,7 @@ func ExampleConfig_verifyRate() {
 	gold.Store(100)
 	alerts := make(chan string, 1)
 	wallets, err := tier.New(client, tier.Config[string, int64]{
-		Name: "wallet", L1TTL: time.Minute, L2TTL: time.Hour,
+		Name:       "wallet",
 		Load:       func(context.Context, string) (int64, error) { return gold.Load(), nil },
 		VerifyRate: 10, // loads a second
 		OnMismatch: func(player string, cached, loaded int64) {
@@ -54,7 +54,7 @@ func ExampleCache_Bypass() {
 
 	gold := 100 // your database
 	wallets, err := tier.New(client, tier.Config[string, int]{
-		Name: "wallet", L1TTL: time.Minute, L2TTL: time.Hour,
+		Name: "wallet",
 		Load: func(context.Context, string) (int, error) { return gold, nil },
 	})
 	if err != nil {

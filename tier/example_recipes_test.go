@@ -31,7 +31,7 @@ func ExampleCache_GetMany() {
 	}
 
 	names, err := tier.New(client, tier.Config[int64, string]{
-		Name: "name", L1TTL: time.Minute, L2TTL: time.Hour,
+		Name:     "name",
 		LoadMany: selectNames, // one query, WHERE id IN (...)
 	})
 	if err != nil {
@@ -62,7 +62,7 @@ func ExampleClient_DeleteTags() {
 	selectProfile := func(context.Context, int64) (Profile, error) { return Profile{7, guilds[7]}, nil }
 
 	profiles, err := tier.New(client, tier.Config[int64, Profile]{
-		Name: "profile", L1TTL: time.Minute, L2TTL: time.Hour, Load: selectProfile,
+		Name: "profile", Load: selectProfile,
 		Tags: func(_ int64, p Profile) []string { return []string{fmt.Sprint("guild:", p.GuildID)} },
 	})
 	if err != nil {
@@ -106,7 +106,7 @@ func ExampleFilter() {
 	}
 
 	names, err := tier.New(client, tier.Config[int64, string]{
-		Name: "name", L1TTL: time.Minute, L2TTL: time.Hour, Load: selectName,
+		Name: "name", Load: selectName,
 		Filter: &tier.Filter[int64]{Keys: selectIDs, Capacity: 1_000_000},
 	})
 	if err != nil {
@@ -137,7 +137,7 @@ func ExampleCache_Warm() {
 	defer func() { _ = client.Close(ctx) }()
 
 	levels, err := tier.New(client, tier.Config[int64, int]{
-		Name: "level", L1TTL: time.Minute, L2TTL: 24 * time.Hour,
+		Name: "level", L2TTL: 24 * time.Hour,
 		LoadMany: func(_ context.Context, ids []int64) (map[int64]int, error) {
 			found := map[int64]int{}
 			for _, id := range ids {
@@ -176,7 +176,7 @@ func ExampleCache_HotKeys() {
 	selectTopTen := func(context.Context, string) ([]string, error) { return []string{"Ann", "Bob"}, nil }
 
 	boards, err := tier.New(client, tier.Config[string, []string]{
-		Name: "board", L1TTL: 10 * time.Second, L2TTL: time.Minute, Load: selectTopTen,
+		Name: "board", Load: selectTopTen,
 		KeepHot:      20,              // the 20 hottest are refreshed before they turn stale
 		RefreshAhead: 2 * time.Second, // as is any other that is read in its last 2 s
 	})
@@ -208,7 +208,7 @@ func ExampleCache_TryGet() {
 	defer func() { _ = client.Close(ctx) }()
 
 	titles, err := tier.New(client, tier.Config[int64, string]{
-		Name: "title", L1TTL: time.Minute, L2TTL: time.Hour,
+		Name: "title",
 		Load: func(context.Context, int64) (string, error) { return "Dragonslayer", nil },
 	})
 	if err != nil {
@@ -236,7 +236,7 @@ func ExampleCache_Pin() {
 
 	type Rules struct{ Damage map[string]int }
 	modes, err := tier.New(client, tier.Config[string, Rules]{
-		Name: "mode", L1TTL: time.Minute, L2TTL: time.Hour, Shared: true,
+		Name: "mode", Shared: true,
 		Load: func(context.Context, string) (Rules, error) { return Rules{map[string]int{"sword": 10}}, nil },
 	})
 	if err != nil {
@@ -285,7 +285,7 @@ func ExampleConfig_expiresAt() {
 	}
 
 	shops, err := tier.New(client, tier.Config[string, Shop]{
-		Name: "shop", L1TTL: time.Minute, L2TTL: time.Hour, Load: selectShop,
+		Name: "shop", Load: selectShop,
 		ExpiresAt: func(_ string, s Shop) time.Time { return s.Closes },
 	})
 	if err != nil {
@@ -315,7 +315,7 @@ func Example_itemTable() {
 
 	tables, err := tier.New(client, tier.Config[string, Prices]{
 		Name: "prices", Load: selectPrices, // the whole table, in one query
-		L1TTL: time.Minute, RefreshAfter: 10 * time.Minute, L2TTL: tier.Forever,
+		RefreshAfter: 10 * time.Minute, L2TTL: tier.Forever,
 		Shared: true, // or each read would copy it
 	})
 	if err != nil {
@@ -343,11 +343,11 @@ func Example_lookUpByName() {
 	type Player struct{ Name string }
 	table := map[int64]Player{7: {"Ann"}}
 	players, playersErr := tier.New(client, tier.Config[int64, Player]{
-		Name: "player", L1TTL: time.Minute, L2TTL: time.Hour,
+		Name: "player",
 		Load: func(_ context.Context, id int64) (Player, error) { return table[id], nil },
 	})
 	ids, idsErr := tier.New(client, tier.Config[string, int64]{
-		Name: "id", L1TTL: time.Minute, L2TTL: time.Hour,
+		Name: "id",
 		Load: func(_ context.Context, name string) (int64, error) {
 			for id, p := range table {
 				if p.Name == name {
@@ -366,13 +366,26 @@ func Example_lookUpByName() {
 		if err != nil {
 			return Player{}, err
 		}
-		return players.Get(ctx, id)
+		player, err := players.Get(ctx, id)
+		if err == nil && player.Name != name { // renamed between the two reads
+			return Player{}, tier.ErrNotFound
+		}
+		return player, err
 	}
 	fmt.Println(byName("Ann"))
 	fmt.Println(byName("Annie"))
 
-	rename := func(context.Context) error { table[7] = Player{"Annie"}; return nil }
-	err = client.Update(ctx, rename, players.Keys(7), ids.Keys("Ann", "Annie"))
+	rename := func(_ context.Context, id int64, name string) (old string, err error) {
+		old, table[id] = table[id].Name, Player{name}
+		return old, nil
+	}
+	err = client.Update(ctx, func(ctx context.Context) error {
+		old, err := rename(ctx, 7, "Annie") // one transaction: SELECT name … FOR UPDATE, then UPDATE
+		if err != nil {
+			return err
+		}
+		return errors.Join(players.Delete(ctx, 7), ids.Delete(ctx, old, "Annie"))
+	})
 	if err != nil {
 		panic(err)
 	}
@@ -397,7 +410,7 @@ func Example_loginSessions() {
 	const token = "f81d4fae"
 
 	sessions, err := tier.New(client, tier.Config[string, Session]{
-		Name: "session", NoLoader: true, L1TTL: 5 * time.Second, L2TTL: 12 * time.Hour,
+		Name: "session", NoLoader: true, L2TTL: 12 * time.Hour,
 	})
 	if err != nil {
 		panic(err)

@@ -21,16 +21,18 @@ func Example() {
 		log.Fatal(err)
 	}
 	wallets, err := tier.New(client, tier.Config[int64, int]{
-		Name: "wallet", L1TTL: 5 * time.Second, L2TTL: time.Hour,
-		RefreshAfter: 30 * time.Minute, // writes invalidate, so reload rarely; the default is every L1TTL
-		Load:         func(_ context.Context, id int64) (int, error) { return gold[id], nil },
+		Name: "wallet",
+		Load: func(_ context.Context, id int64) (int, error) { return gold[id], nil },
 	})
 	if err != nil {
 		log.Fatal(err)
 	}
 
-	fmt.Println(wallets.Get(ctx, 42)) // one load, however many instances ask
-	fmt.Println(wallets.Update(ctx, 42, func(context.Context) error { gold[42] -= 30; return nil }))
+	fmt.Println(wallets.Get(ctx, 42))                                // one load, however many instances ask
+	fmt.Println(client.Update(ctx, func(ctx context.Context) error { // your transaction, from BEGIN to COMMIT
+		gold[42] -= 30
+		return wallets.Delete(ctx, 42)
+	}))
 	fmt.Println(wallets.Get(ctx, 42))
 	fmt.Println(client.Close(ctx))
 	// Output:
@@ -64,7 +66,7 @@ func ExampleConfig_overload() {
 	}
 
 	banners, err := tier.New(client, tier.Config[string, Banner]{
-		Name: "banner", Load: loadBanner, L1TTL: 10 * time.Second, L2TTL: 24 * time.Hour,
+		Name: "banner", Load: loadBanner,
 		MaxLoads: 8,   // at once, on this instance
 		LoadRate: 200, // a second
 		Fallback: func(context.Context, string, error) (Banner, error) { return Banner{Text: "Welcome!"}, nil },
@@ -94,7 +96,7 @@ func ExampleConfig_keysAndValues() {
 	}
 
 	bags, err := tier.New(client, tier.Config[Slot, Bag]{ // Slot{42, "main"} is tier:bag:42:main in Redis
-		Name: "bag", Load: loadBag, L1TTL: 5 * time.Second, L2TTL: time.Hour,
+		Name: "bag", Load: loadBag,
 		Codec:   codec.Compress(codec.Msgpack()),
 		L1Bytes: 64 << 20,
 	})

@@ -58,6 +58,9 @@ func (c *Cache[K, V]) Lookup(ctx context.Context, key K) (Result[V], error) {
 // GetMany is Get for many keys. Those that do not exist are left out. The ones that are in neither
 // tier go to LoadMany together, 500 at a time. If some fail, it returns the rest and the first error.
 // With Normalize, the result has each key as the caller spelled it.
+//
+// Batches run one after another, and stale keys are refreshed together. Each key is still loaded once for the
+// fleet. With only Load, each key is a call of its own. The result is no snapshot.
 func (c *Cache[K, V]) GetMany(ctx context.Context, keys []K) (map[K]V, error) {
 	distinct, answers := c.keys.readMany(ctx, keys)
 	found := make(map[K]V, len(distinct))

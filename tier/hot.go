@@ -8,6 +8,10 @@ import (
 
 // TryGet returns the key's value if L1 can serve it, and never waits. Otherwise it starts a fetch, so
 // that a later call succeeds. A key that is tried regularly is renewed before its copy runs out.
+//
+// It cannot tell a missing row from one that is on its way. It misses while L1 is not trusted: when Redis answers
+// but invalidations are not heard, and under Strong when Redis is away. If an answer cannot be cached, because
+// the load fails or the Filter rejects the key, each call fetches again, one fetch at a time.
 func (c *Cache[K, V]) TryGet(key K) (value V, ok bool) {
 	key = c.spell(key)
 	now := c.clock.Now()
@@ -50,7 +54,7 @@ type HotKey[K comparable] struct {
 }
 
 // HotKeys returns this instance's hottest keys of the last few seconds, hottest first: up to 100, or
-// KeepHot if that is more.
+// KeepHot if that is more. Heat is a sample of the L1 hits of the last 3 to 4 s; Pinned.Value adds none.
 func (c *Cache[K, V]) HotKeys() []HotKey[K] { return c.keys.hottest() }
 
 func (k *keyed[K]) hottest() []HotKey[K] {

@@ -17,7 +17,8 @@ type Pinned[V any] struct {
 }
 
 // Pin reads a key as Get does, without Fallback, and then keeps its value up to date in the
-// background until Close. A cache can pin 100,000 keys; they are not counted in L1's bound.
+// background until Close. A cache can pin 100,000 keys; they are not counted in L1's bound, and are served
+// through an outage even if L1 has evicted them. A reload that fails is tried again once a second.
 func (c *Cache[K, V]) Pin(ctx context.Context, key K) (*Pinned[V], error) {
 	own, err := c.keys.own(c.spell(key))
 	if err != nil {

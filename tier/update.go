@@ -20,7 +20,8 @@ import (
 //
 // A writer waits for one holder at most LoadTimeout + 3 s. While Redis is away, a Strong cache returns
 // ErrUnavailable and others run write, excluding only this instance's callers. write's context is cancelled
-// if the lock is lost.
+// if the lock is lost. Calls made with another context than write's wait for its lock too. After a write, the
+// readers that waited get a turn, and then the writer that has waited longest. A killed writer's lock ends within 2 s.
 //
 // The lock orders the cache, not the database: Redis can lose it, so keep your transactions.
 func (c *Cache[K, V]) Update(ctx context.Context, key K, write func(context.Context) error) error {
@@ -52,12 +53,20 @@ func (c *core) keySet(texts []string, refusal error) KeySet {
 //	})
 //
 // Given write's context, Delete, Set, DeleteTags and Clear touch their keys: these are invalidated at once, and
-// again when write returns. If the process dies in between, an old value lasts 5 s at most. Set stores nothing,
-// and a touch does not fail while Redis is away, except on a Strong cache. A NoLoader cache acts as it does outside.
+// again when write returns. If the process dies in between, an old value lasts at most 5 s plus ReplicaLag, provided
+// that Redis took and kept the touch. Set stores nothing, and a touch does not fail while Redis is away, except on
+// a Strong cache. A NoLoader cache acts as it does outside.
+//
+// A touch leaves a mark: what others load under it expires within 5 s, or on a Strong cache is not kept, and their
+// Set only deletes. Past 1,000 keys or tags, the mark is on their whole cache, or on all tags. It outlasts the
+// write if two writes of one key have overlapped.
 //
 // A read with that context of a touched key, or of one that is not cached, calls the loader with the caller's
-// context, where it may find the transaction. Such loads take turns, and nothing of them is cached. An Update
-// with that context joins this one.
+// context, where it may find the transaction. Such loads take turns, and nothing of them is cached. They take no
+// place in MaxLoads, and a miss also starts an ordinary load in the background. The same holds for GetOrLoad's
+// function and for a value derived from a touched key. Pin and Watch get what is committed. An Update with that
+// context joins this one, and its keys stay locked until this one returns. Afterwards the context is like any
+// other, except that after a failure Set only deletes.
 //
 // write runs at most once, and the result is its error or nil. Only if a Strong cache's invalidation is not
 // confirmed is it ErrDeferred, which means that write succeeded. ErrUnavailable and ErrClosed mean that it never

@@ -10,13 +10,12 @@ import (
 	"github.com/tiercache/tiercache/internal/tasks"
 )
 
-// Delete invalidates keys in both tiers and on every instance. Call it after the database has
-// changed. Once it returns, no load that was under way can bring the old value back.
+// Delete invalidates keys in both tiers and on every instance. Call it inside Client.Update with write's
+// context, which repeats it after the commit; or else after the commit. Once it returns, no load that was under
+// way can bring the old value back.
 //
-// If Redis is away or ctx ends, it still holds here and returns ErrDeferred. A key that cannot be
-// cached is an error, but the others are deleted.
-//
-// Inside a transaction, call it with the context of Client.Update's write, which repeats it after the commit.
+// If Redis is away or ctx ends, it still holds here, and outside an Update returns ErrDeferred. A key that
+// cannot be cached is an error, but the others are deleted.
 func (c *Cache[K, V]) Delete(ctx context.Context, keys ...K) error {
 	texts, refusal := c.keys.texts(keys)
 	return c.core.delete(ctx, texts, refusal)
