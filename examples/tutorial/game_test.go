@@ -5,6 +5,7 @@ package main
 import (
 	"context"
 	"errors"
+	"reflect"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -23,23 +24,21 @@ func newTestGame(t *testing.T) *game {
 	return g
 }
 
-func TestTradeShowsOnBothPages(t *testing.T) {
+func TestTradeShowsInTheWallet(t *testing.T) {
 	g := newTestGame(t)
-	wantPage(t, g, ann, "Ann has 100 gold and []") // read first, or there is no old value to find
-	wantPage(t, g, bob, "Bob has 100 gold and [sword]")
+	want(t, g.wallets, ann, 100) // read first, or there is no old value to find
 	check(t, g.trade(t.Context(), ann, bob, "sword", 30))
-	wantPage(t, g, ann, "Ann has 70 gold and [sword]")
-	wantPage(t, g, bob, "Bob has 130 gold and []")
+	want(t, g.wallets, ann, 70)
 }
 
 func TestForgottenWriteShowsWithinAnHour(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		g := newTestGame(t)
-		wantPage(t, g, ann, "Ann has 100 gold and []")
+		want(t, g.players, ann, Player{"Ann", 12})
 		check(t, g.db.rename(t.Context(), ann, "Annie")) // behind the cache's back
-		wantPage(t, g, ann, "Ann has 100 gold and []")
+		want(t, g.players, ann, Player{"Ann", 12})
 		time.Sleep(time.Hour) // takes no time
-		wantPage(t, g, ann, "Annie has 100 gold and []")
+		want(t, g.players, ann, Player{"Annie", 12})
 	})
 }
 
@@ -48,13 +47,14 @@ func TestRefusedTradeChangesNothing(t *testing.T) {
 	if err := g.trade(t.Context(), ann, bob, "sword", 101); !errors.Is(err, errNoDeal) {
 		t.Fatalf("got %v, want %v", err, errNoDeal)
 	}
-	wantPage(t, g, bob, "Bob has 100 gold and [sword]")
+	want(t, g.wallets, bob, 100)
+	want(t, g.bags, bob, []string{"sword"})
 }
 
-func wantPage(t *testing.T, g *game, id int64, want string) {
+func want[V any](t *testing.T, cache *tier.Cache[int64, V], id int64, value V) {
 	t.Helper()
-	if page, err := g.pages.Get(t.Context(), id); page != want || err != nil {
-		t.Fatalf("got %q, %v; want %q", page, err, want)
+	if got, err := cache.Get(t.Context(), id); !reflect.DeepEqual(got, value) || err != nil {
+		t.Fatalf("got %v, %v; want %v", got, err, value)
 	}
 }
 

@@ -48,9 +48,9 @@ func run() error {
 // withInstance is the life of one process.
 func withInstance(redisAddr string, db database, serve func(*game) error) (err error) {
 	rdb := redis.NewClient(&redis.Options{Addr: redisAddr})
-	client, err := tier.Open(tier.Options{Redis: rdb, Prefix: "game", RedisTimeout: time.Second})
+	client, err := tier.Open(tier.Options{Redis: rdb, Prefix: "game"})
 	if err != nil {
-		return err // a wrong setting; a Redis that is down is no error
+		return err // a wrong setting or password; a Redis that is down is no error
 	}
 	defer func() {
 		ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
@@ -84,11 +84,11 @@ func play(ctx context.Context, east, west *game) error {
 		}
 	}
 
-	fmt.Println(west.pages.Get(ctx, ann))
+	fmt.Println(west.wallets.Get(ctx, ann))
 	if err := east.trade(ctx, ann, bob, "sword", 30); err != nil {
 		return err
 	}
-	fmt.Println(west.pages.Get(ctx, ann))
+	fmt.Println(west.wallets.Get(ctx, ann))
 
 	scrape := httptest.NewRecorder()
 	east.metrics().ServeHTTP(scrape, httptest.NewRequestWithContext(ctx, http.MethodGet, "/metrics", nil))

@@ -7,8 +7,8 @@ func Example() {
 	// Ann from L1
 	// Ann from L2
 	// west has heard of Annie
-	// Annie has 100 gold and [] <nil>
-	// Annie has 70 gold and [sword] <nil>
+	// 100 <nil>
+	// 70 <nil>
 	// tiercache_reads_total{cache="player",source="l1"} 1
 	// tiercache_reads_total{cache="player",source="l2"} 0
 	// tiercache_reads_total{cache="player",source="loader"} 1

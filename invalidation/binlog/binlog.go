@@ -1,4 +1,3 @@
-// Package binlog runs a feed on the binary log of MySQL or MariaDB, read as a replica reads it.
 package binlog
 
 import (

@@ -1,8 +1,3 @@
-// Package feed invalidates caches when other programs write to the database.
-//
-// Rules say which table and columns make up the keys of which cache. [Feed.Apply] takes messages
-// from any queue; packages stream, binlog and postgres run a [Feed] on Redis Streams, on the binary
-// log of MySQL or MariaDB, and on PostgreSQL's logical replication.
 package feed
 
 import (

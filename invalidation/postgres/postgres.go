@@ -1,4 +1,3 @@
-// Package postgres runs a feed on the logical replication of PostgreSQL 13 or later.
 package postgres
 
 import (

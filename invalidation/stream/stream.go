@@ -1,4 +1,3 @@
-// Package stream runs a feed on a Redis stream, as a member of a consumer group.
 package stream
 
 import (

@@ -20,6 +20,9 @@ const scope = "github.com/tiercache/tiercache/metrics/tierotel"
 // Observe reports the client's health and its open caches, also those made later, until the
 // registration is unregistered. It reads Stats at each collection, and adds nothing to the cost of a
 // read. Several clients of one provider need attrs that tell them apart.
+//
+// The names are tierprom's, dotted and with no _total, such as tiercache.load.errors. OpenTelemetry cannot observe
+// a histogram, so loads are three counters: tiercache.loads, tiercache.load.time, and tiercache.load.within by le.
 func Observe(client *tier.Client, provider metric.MeterProvider, attrs ...attribute.KeyValue) (metric.Registration, error) {
 	b := &builder{meter: provider.Meter(scope)}
 	health, caches, loads := instrument(b, series.Client), instrument(b, series.Cache), instrumentLoads(b)

@@ -22,7 +22,8 @@ func LoadContext(caller context.Context) context.Context {
 //
 // If the client has LoadContext, the span links to the request that caused the load. It is also that
 // request's child, so that the two are sampled together, and may outlast it. Requests that shared the
-// load are not linked.
+// load are not linked, and loads for TryGet, KeepHot and a pin's renewal start their own trace. A span holds
+// no key, but it does hold the text of the loader's error.
 func Trace[K comparable, V any](cfg tier.Config[K, V], provider trace.TracerProvider) tier.Config[K, V] {
 	t := loadTracer{provider.Tracer(scope), cfg.Name}
 	if load := cfg.Load; load != nil {

@@ -86,7 +86,7 @@ func and[K comparable](c KeyCase, name string, want K) []KeyCase {
 	return []KeyCase{c, other}
 }
 
-// KeyCases are the rows of docs/feed-keys.md. The databases are real. Canal's and Debezium's values
+// KeyCases are the keys that package feed documents. The databases are real. Canal's and Debezium's values
 // are written from their source and documentation.
 func KeyCases() (all []KeyCase) {
 	const id, v1 = "f81d4fae-7dec-41d0-a765-00a0c91e0000", "123e4567-e89b-12d3-a456-426614174000"

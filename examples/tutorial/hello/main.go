@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"log"
 	"os"
-	"time"
 
 	"github.com/redis/go-redis/v9"
 
@@ -22,9 +21,8 @@ func main() {
 		log.Fatal(err)
 	}
 	wallets, err := tier.New(client, tier.Config[int64, int]{
-		Name: "wallet", L1TTL: 5 * time.Second, L2TTL: time.Hour,
-		RefreshAfter: 30 * time.Minute, // writes invalidate, so reload rarely; the default is every L1TTL
-		Load:         func(_ context.Context, id int64) (int, error) { return gold[id], nil },
+		Name: "wallet",
+		Load: func(_ context.Context, id int64) (int, error) { return gold[id], nil },
 	})
 	if err != nil {
 		log.Fatal(err)

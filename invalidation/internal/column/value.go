@@ -1,5 +1,5 @@
 // Package column gives a column's value one key text, whichever route it came by.
-// docs/feed-keys.md lists the texts.
+// Package feed's documentation lists the texts.
 package column
 
 import (
