@@ -10,7 +10,6 @@ import (
 	. "github.com/onsi/gomega"
 
 	"github.com/tiercache/tiercache/codec"
-	"github.com/tiercache/tiercache/internal/clock"
 	"github.com/tiercache/tiercache/l2"
 	. "github.com/tiercache/tiercache/testkit/harness"
 	"github.com/tiercache/tiercache/testkit/testenv"
@@ -145,7 +144,8 @@ $`))
 			store := w.store()
 			record := Must(store.Read(store.Key("player", "7")).Entry()).Records()[0]
 			record.Annex = []byte("zones")
-			Expect(store.Set(ctx, l2.Change{Cache: "player", Text: "7"}, &record, clock.Now().Add(time.Minute))).To(BeTrue())
+			stored, _, err := store.Set(ctx, l2.Change{Cache: "player", Text: "7"}, &record)
+			Expect(stored, err).To(BeTrue())
 
 			Expect(w.inspect(0)).To(And(HaveField("Entry.Value", MatchJSON(`{"Name": "7", "Gold": 100}`)), HaveField("Other", BeNil())))
 			Expect(w.run("inspect", "player", "7").Out).To(MatchRegexp(`annex +5 bytes`))
