@@ -49,6 +49,17 @@ var _ = Describe("The manual", func() {
 		}
 	})
 
+	It("has every page that the code names", func() {
+		Expect(filepath.WalkDir(".", func(path string, _ fs.DirEntry, err error) error {
+			if strings.HasSuffix(path, ".go") {
+				for _, page := range regexp.MustCompile(`docs/[\w-]+\.md`).FindAllString(read(path), -1) {
+					Expect(page).To(BeAnExistingFile(), "named in %s", path)
+				}
+			}
+			return err
+		})).To(Succeed())
+	})
+
 	It("links only to headings that exist", func() {
 		anchors := func(page string) (all []string) {
 			for _, heading := range regexp.MustCompile(`(?m)^#+ (.*)`).FindAllStringSubmatch(read(page), -1) {

@@ -87,7 +87,7 @@ func (s *stage) startServer(verifyRate float64) (*server, error) {
 	client, err := tier.Open(tier.Options{
 		Redis:        rdb,
 		Prefix:       s.prefix,
-		RedisTimeout: 2 * time.Second, // the embedded Redis is slow, and shares the processors
+		RedisTimeout: 2 * time.Second, // only for the embedded Redis, whose scripts are slow; a real one needs none
 		Logger:       s.logger().With("server", len(s.servers)+1),
 	})
 	if err != nil {
