@@ -13,7 +13,8 @@ import (
 // the value is never refreshed.
 const Forever time.Duration = math.MaxInt64
 
-// Config describes a Cache. Name and a loader are enough; or Name, NoLoader and L2TTL.
+// Config describes a Cache. Name and a loader are enough; or Name, NoLoader and L2TTL. Most caches need
+// only the first four fields. The rest are grouped: loading, consistency, lifetimes, load limits and values.
 //
 // K is a string, an integer, a text marshaler such as a UUID, a byte array, or a struct of those;
 // its text form may take 1 KiB. V is anything that the codec can store, up to 16 MiB encoded.

@@ -376,6 +376,9 @@ func Example_lookUpByName() {
 	fmt.Println(byName("Annie"))
 
 	rename := func(_ context.Context, id int64, name string) (old string, err error) {
+		if _, exists := table[id]; !exists {
+			return "", tier.ErrNotFound
+		}
 		old, table[id] = table[id].Name, Player{name}
 		return old, nil
 	}
