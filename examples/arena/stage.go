@@ -66,12 +66,12 @@ func (s *stage) openDatabase(ctx context.Context) error {
 		return err
 	}
 	s.onClose(func() error { return os.RemoveAll(dir) })
-	pool, err := sql.Open("sqlite", filepath.Join(dir, "game.db"))
+	pool, err := sql.Open("sqlite", filepath.Join(dir, "game.db")+"?_pragma=busy_timeout(10000)&_pragma=journal_mode(WAL)&_pragma=synchronous(OFF)")
 	if err != nil {
 		return err
 	}
 	s.onClose(pool.Close)
-	pool.SetMaxOpenConns(1) // SQLite has one writer at a time
+	pool.SetMaxOpenConns(2) // one for a transaction, and one for those who read meanwhile
 	s.db, s.truth = &database{sql: pool, delay: queryDelay}, &database{sql: pool}
 	return s.truth.seed(ctx)
 }
@@ -87,7 +87,7 @@ func (s *stage) startServer(verifyRate float64) (*server, error) {
 	client, err := tier.Open(tier.Options{
 		Redis:        rdb,
 		Prefix:       s.prefix,
-		RedisTimeout: 2 * time.Second, // the embedded Redis is slow, and shares the processors
+		RedisTimeout: 2 * time.Second, // only for the embedded Redis, whose scripts are slow; a real one needs none
 		Logger:       s.logger().With("server", len(s.servers)+1),
 	})
 	if err != nil {
