@@ -272,11 +272,11 @@ var _ = Describe("A busy instance", VirtualOnly, func() {
 		})
 
 		It("reloads every watched key once after a Clear, however many wait, and sheds none", func() {
-			ids := inRedis(w, 1200)
+			ids := inRedis(w, 400)
 			a := w.StartDirect(func(c *WalletConfig) {
 				c.MaxLoads, c.LoadTimeout = 2, time.Second
 				c.Load = func(ctx context.Context, id string) (int, error) {
-					time.Sleep(2 * time.Millisecond)
+					time.Sleep(10 * time.Millisecond)
 					return w.DB.Load(ctx, id)
 				}
 			})
@@ -314,7 +314,7 @@ var _ = Describe("A busy instance", VirtualOnly, func() {
 		})
 
 		It("begins with Redis, however long its record of tags takes to read", func() {
-			Expect(w.StartDirect().Client.DeleteTags(ctx, IDsLike("guild", 4500)...)).To(Succeed())
+			Expect(w.StartDirect().Client.DeleteTags(ctx, IDsLike("guild", 6500)...)).To(Succeed())
 			ids, link := inRedis(w, 1), Must(w.Redis.NewLink())
 			link.Delay(testenv.All, 200*time.Millisecond)
 			s := w.OpenOn(link, func(o *tier.Options) { o.RedisTimeout = 410 * time.Millisecond })
