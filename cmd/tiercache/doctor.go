@@ -154,7 +154,7 @@ func checkCaches(prefix string, specs []fleet.Spec, err error) verdict {
 	case len(specs) == 0:
 		return warn("none under the prefix "+prefix, "if the application has run, check --prefix and the database number")
 	}
-	return ok(words(names(specs)...))
+	return ok(words(names(specs)...) + ", under the prefix " + prefix)
 }
 
 func checkRoundTrip(ctx context.Context, master *redis.Client) verdict {

@@ -149,7 +149,7 @@ var _ = Describe("doctor", func() {
 		w := ownWorld("--maxmemory", "100mb", "--maxmemory-policy", "volatile-lru")
 		w.players()
 		found := w.doctor(0)
-		Expect(found).To(And(HaveLen(14), says("caches", "ok", "player"), says("members", "ok", "1 instance"), HaveKey("round trip")))
+		Expect(found).To(And(HaveLen(14), says("caches", "ok", "player, under the prefix "+w.prefix), says("members", "ok", "1 instance"), HaveKey("round trip")))
 		delete(found, "round trip") // it depends on the machine's load
 		Expect(found).To(HaveEach(HaveField("Status", "ok")))
 	})

@@ -78,7 +78,8 @@ func (s server) checkSettings(ctx context.Context) (settings, error) {
 	case is.Senders == "0":
 		err = follow.Refuse("max_wal_senders is 0: on a hosted server raise that parameter, or else run ALTER SYSTEM SET max_wal_senders = 10; and restart the server")
 	case !is.RoomForSlot:
-		err = follow.Refuse("there is no room for a replication slot: raise max_replication_slots, or drop one that nobody needs with pg_drop_replication_slot")
+		err = follow.Refuse("there is no room for a replication slot: raise max_replication_slots, or drop one that nobody needs with pg_drop_replication_slot. " +
+			"pg_replication_slots lists them; a test or a retired feed leaves an inactive tiercache_ one, unless it calls postgres.Remove")
 	case mayBeChosen(is.SynchronousStandbys, s.connection.RuntimeParams["application_name"]):
 		err = follow.Refuse("synchronous_standby_names is %q, which could make commits wait for the follower while it waits for them: "+
 			"list the standbys by name, and not by the follower's application_name", is.SynchronousStandbys)

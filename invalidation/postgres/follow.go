@@ -22,7 +22,7 @@ type beginning func(r *reader, ctx context.Context, now present) error
 // that, from its end.
 func (d *database) Follow(ctx context.Context, term *follow.Term[position]) error {
 	lost := func(err error) bool { return errors.Is(err, errPositionLost) && ctx.Err() == nil }
-	publication, err := term.Saved().Origin.Publication, fmt.Errorf("%w: Redis has none", errPositionLost)
+	publication, err := term.Saved().Origin.Publication, fmt.Errorf("%w: Redis has none, as at a first start", errPositionLost)
 	if term.Saved().LSN != 0 {
 		if err = d.tail(ctx, term, publication, (*reader).resume); !lost(err) {
 			return err
