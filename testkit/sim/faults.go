@@ -36,6 +36,7 @@ type fault struct {
 	missed bool      // it found nothing to strike, so it neither counts nor excuses
 	victim *instance // nil: Redis
 	key    string    // that was lost
+	forged bool      // it was given other digits, and may still look sound
 
 	// If Redis went back in time.
 	backTo  time.Duration

@@ -75,6 +75,7 @@ func damageBookkeeping(f *fleet, d dice, it *fault) {
 	if it.victim, it.key = nil, command[1]; command[0] == "HSET" && it.key == term {
 		f.redis.Memory.Evict(term)
 	}
+	it.forged = command[0] == "SETRANGE" && command[3] != "junk"
 	f.history.note(everyRow, "FAULT runs %q", command)
 	f.redis.Memory.Tamper(command[0], it.key, command[2:]...)
 }

@@ -112,7 +112,11 @@ func (c *checker) due(w write) (promise string, at time.Duration) {
 	case !finished && w.call == "Update" && c.tookLock(w):
 		return "A writer's end leaves no old value", w.ended.at + lockTerm + time.Second
 	case c.keptMark(w) && (!finished || w.bodyErr != nil):
-		return "The cache follows the commit", min(w.ended.at, w.by.life.ended.at) + lateCommit + c.plan.replicaLag + 2*redisTimeout
+		from := min(w.ended.at, w.by.life.ended.at)
+		if c.sharedMark(w) { // another's mark may be further ahead, for what is loaded until a late commit
+			from = max(from, c.db.versions[w.row][w.version].committed.at)
+		}
+		return "The cache follows the commit", from + lateCommit + c.plan.replicaLag + 2*redisTimeout
 	case errors.Is(w.err, tier.ErrDeferred) && w.bodyErr == nil && c.survives(w.by, w.ended.at):
 		return "A deferred write arrives", c.settledAfter(w.ended.at)
 	}

@@ -32,9 +32,9 @@ func (c *checker) lastLoss(w write, r read) (last *fault) {
 }
 
 // looksLikeLoss reports whether a fault may have a log begun again where only INFO could tell that from a server
-// that went back in time: it is lost, or its slot moves again while the former log is being retired.
+// that went back in time: it is lost, or its slot moves again while the former log is being retired. So may a forged number.
 func (c *checker) looksLikeLoss(f *fault) bool {
-	return c.plan.infoRefused && isLog(f.key) && (f.harm == losesKey || slices.ContainsFunc(c.faults, func(other *fault) bool {
+	return f.forged || c.plan.infoRefused && isLog(f.key) && (f.harm == losesKey || slices.ContainsFunc(c.faults, func(other *fault) bool {
 		return other != f && isLog(other.key) && other.touches(f.began.at-2*settleTime, f.began.at)
 	}))
 }
