@@ -188,7 +188,7 @@ func (r *Remote) strongCachesHeeded() bool {
 func (r *Remote) filterStanding(c *Cache) filter.Standing {
 	losses, fleet := r.Losses(), c.agreed.Load()
 	lost := r.ifOwing(func(o *outbox.Outbox) bool { return o.FilterLost(c.Name) })
-	return filter.Standing{Usable: fleet.heeded && r.members.current() && !lost, Since: fleet.since, Losses: losses}
+	return filter.Standing{Usable: fleet.heeded && r.members.current() && !lost, Since: fleet.since, Missed: fleet.staleSince, Losses: losses}
 }
 
 func (r *Remote) keepMembership(ctx context.Context) {

@@ -115,6 +115,21 @@ var _ = Describe("An instance that vanishes", VirtualOnly, func() {
 				Expect(other.Lookup(ctx, f.ids[0])).To(HaveField("Stale", false))
 				Expect(f.Start(asSessions).Get(ctx, "ann")).To(Equal(7))
 			})
+
+			It("in an outage has its caches' filters built again, since it may have known of a new row", func() {
+				w := OwnWorld(kind)
+				a, b := w.StartForOutage(filteredBy(w)), w.StartForOutage(filteredBy(w))
+				Eventually(b.Stats).Should(HaveField("FilterReady", true))
+				b.LoseRedis()
+				a.LoseRedis()
+				w.DB.Set("ann", 50)
+				Expect(a.Delete(ctx, "ann")).To(MatchError(tier.ErrDeferred))
+				crash(a)
+				b.RegainRedis()
+				time.Sleep(lapse)
+				Expect(b.Get(ctx, "ann")).To(Equal(50))
+				Eventually(func() tier.Source { return b.AnsweredBy("nobody" + time.Now().String()) }).WithPolling(time.Second).Should(Equal(tier.SourceFilter))
+			})
 		})
 	}
 

@@ -98,7 +98,7 @@ func (c *checker) costs(f *fault, earlier, next load) bool {
 		return true // its caches are refreshed once
 	}
 	if c.looksLikeLoss(f) {
-		return f.touches(earlier.began.at-settleTime, next.began.at)
+		return f.touches(earlier.began.at-settleTime-c.plan.replicaLag-markTerm, next.began.at) // a replay puts its marks back
 	}
 	switch f.harm {
 	case losesKey:

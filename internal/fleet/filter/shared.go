@@ -27,8 +27,17 @@ type Shared struct {
 type Standing struct {
 	Usable bool    // every writer adds its keys, and Redis is not known to have lost any
 	Since  l2.Time // a bitmap from before may lack some
+	Missed l2.Time // when an instance was last found to have vanished, perhaps with keys to add; or 0
 	Losses uint64  // changes with each loss
 }
+
+// covers judges a bitmap by the end of its build. A builder that hears of a vanished instance gives up, and has
+// writersWait to hear.
+func (s Standing) covers(b *l2.Bitmap) bool {
+	return b.BuiltAt >= s.Since && b.BuiltAt >= s.Missed+l2.Time(writersWait.Microseconds())
+}
+
+var errMissed = errors.New("an instance has vanished that may have known of new keys")
 
 // Rejects implements Bitmaps.
 func (s Shared) Rejects(ctx context.Context, texts []string) []bool {
@@ -46,7 +55,7 @@ func (s Shared) Rejects(ctx context.Context, texts []string) []bool {
 func (s Shared) inUse(bitmaps *[2]l2.Bitmap, standing Standing) (newest *l2.Bitmap) {
 	for i := range bitmaps {
 		b := &bitmaps[i]
-		if standing.Usable && b.Ready && b.BuiltAt >= standing.Since && s.Judge.Accepts(b.Stamp, nil) && (newest == nil || b.BuiltAt > newest.BuiltAt) {
+		if standing.Usable && b.Ready && standing.covers(b) && s.Judge.Accepts(b.Stamp, nil) && (newest == nil || b.BuiltAt > newest.BuiltAt) {
 			newest = b
 		}
 	}
@@ -73,6 +82,7 @@ func (s Shared) inspect(ctx context.Context, p Plan) (status Status, build func(
 }
 
 func (s Shared) build(ctx context.Context, p Plan, target, old *l2.Bitmap) error {
+	missed := s.Standing().Missed
 	build, err := s.Store.StartBuild(ctx, target, p.Shape, s.Judge.Terms().Stamp)
 	if build == nil {
 		return err
@@ -86,7 +96,10 @@ func (s Shared) build(ctx context.Context, p Plan, target, old *l2.Bitmap) error
 	})
 	bitmap := bloom.New(p.Shape)
 	keys, err := p.scan(scanning, s.Judge, writersWait+s.Judge.ReplicaLag, bitmap.Add)
-	if stopRenewing(); err == nil {
+	if stopRenewing(); err == nil && s.Standing().Missed != missed {
+		err = errMissed
+	}
+	if err == nil {
 		// If no instance is left to rebuild it, it goes.
 		err = build.Finish(ctx, bitmap.Bits, keys, min(p.Rebuild, 365*24*time.Hour)*3+time.Minute)
 	}
