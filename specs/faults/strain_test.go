@@ -197,16 +197,6 @@ var _ = Describe("A busy instance", VirtualOnly, func() {
 			}, time.Second).Should(Equal(50))
 		})
 
-		It("stores none of a batch in a full Redis", func() {
-			ids, a := w.SignUp("player", 20, 100), w.Start(w.InBatches)
-			for _, id := range ids {
-				w.Redis.Memory.SetFull(w.Redis.Memory.MasterOf(w.Key(id)), true)
-			}
-			Expect(a.GetMany(ctx, ids)).To(HaveLen(len(ids)))
-			Expect(w.WalletsInRedis(ids...)).To(BeZero())
-			Expect(a.Client.Stats().RedisFull).To(BeEquivalentTo(len(ids)))
-		})
-
 		It("says that Redis is full, and still shares loads and keeps a strong key", func() {
 			w.DB.Set("ann", 100)
 			a := w.Start(func(c *WalletConfig) { c.Strong = true })
@@ -321,6 +311,19 @@ var _ = Describe("A busy instance", VirtualOnly, func() {
 			noLoads(w, func() { Expect(w.Wallets(s).Get(ctx, ids[0])).To(Equal(100)) })
 		})
 	})
+})
+
+var _ = It("A full Redis is given none of a batch", AlsoReal, func() {
+	w := OwnWorld(testenv.Standalone)
+	ids, a := w.SignUp("player", 20, 100), w.Start(w.InBatches)
+	if InVirtualTime() {
+		w.Redis.Memory.SetFull(0, true)
+	} else {
+		Expect(w.Redis.OnMasters("CONFIG", "SET", "maxmemory", "1")).To(Succeed())
+	}
+	Expect(a.GetMany(ctx, ids)).To(HaveLen(len(ids)))
+	Expect(w.WalletsInRedis(ids...)).To(BeZero())
+	Expect(a.Client.Stats().RedisFull).To(BeEquivalentTo(len(ids)))
 })
 
 // keyCounter is a hook that counts the commands that name a key.
