@@ -12,7 +12,7 @@ import (
 
 const (
 	controlKey = "tier:#control"
-	membersKey = "tier:#members"
+	membersKey = "tier:#members:{tier:#control}"
 	// stormSize is how many broadcasts end the fault of a full server, since a storm may grow until the run never ends.
 	stormSize = 1000
 )

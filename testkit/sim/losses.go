@@ -94,7 +94,9 @@ func (c *checker) mayHaveDeserted(f *fault) bool {
 		return i != f.victim && i.life.began.at+time.Second < f.began.at && i.life.ended.at > f.ended.at+lockTerm+time.Second
 	})
 	return !witnessed || slices.ContainsFunc(c.faults, func(other *fault) bool {
-		return other != f && (other.harm == interrupts || other.harm == losesWrites) && other.touches(f.began.at-settleTime, f.ended.at+lockTerm+time.Second)
+		judged := f.ended.at + lockTerm + time.Second
+		restored := other.harm == losesWrites && other.backTo <= judged && f.began.before(other.began) // to before that
+		return restored || other != f && (other.harm == interrupts || other.harm == losesWrites) && other.touches(f.began.at-settleTime, judged)
 	}) || slices.ContainsFunc(slices.Concat(c.writes, c.sessionWrites), func(w write) bool {
 		return w.by == f.victim && errors.Is(w.err, tier.ErrDeferred) && w.touches(f.began.at-time.Second, f.ended.at)
 	})
@@ -117,7 +119,11 @@ func (c *checker) checkStorms() {
 				calls++
 			}
 		}
-		if f.broadcasts > 20+10*calls {
+		each := 10
+		if c.plan.strong && c.struck(f.began.at-lockTerm, f.ended.at, endsInstance) { // a write asks every 50 ms until that one has lapsed
+			each += 2 * int(lockTerm/(50*time.Millisecond))
+		}
+		if f.broadcasts > 20+each*calls {
 			c.violate("A full server starts no storm", everyRow, f.began.at, f.span, "%d writes and loads made %d broadcasts", calls, f.broadcasts)
 		}
 	}
