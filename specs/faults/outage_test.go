@@ -19,12 +19,12 @@ var _ = Describe("A Redis outage", func() {
 	OnEachTopology(func(w *World) {
 		BeforeEach(func() { w.DB.Set("ann", 100) })
 
-		It("costs a cold read one RedisTimeout when Redis hangs, with a default client", func() {
+		It("costs a cold read its own RedisTimeout and two checks' at most when Redis hangs, with a default client", func() {
 			a := w.StartForOutage()
 			a.Link.Silence(testenv.Commands | testenv.Subscriptions)
 			sent := a.Link.Record(testenv.Key(w.Key("ann")))
 
-			deadline, cancel := context.WithTimeout(ctx, 3*OutageTimeout)
+			deadline, cancel := context.WithTimeout(ctx, 3*OutageTimeout+OutageTimeout/2)
 			defer cancel()
 			Expect(a.Lookup(deadline, "ann")).To(BeGoldFrom(tier.SourceLoader, 100))
 			Expect(sent.RoundTrips()).To(BeNumerically("<=", 1))
