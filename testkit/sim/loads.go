@@ -82,7 +82,7 @@ func (c *checker) rewritten(earlier, next load) bool {
 			inEffect = max(inEffect, loss.ended.at)
 		}
 		if w.err != nil || w.by.life.ended.before(w.ended) || c.struck(w.began.at, inEffect, interrupts, losesWrites) { // it may be sent again
-			inEffect = c.settledAfter(inEffect + lateCommit)
+			inEffect = c.settledAfter(inEffect+lateCommit) + c.plan.replicaLag // which counts from then
 		}
 		return earlier.began.at < inEffect
 	})

@@ -36,6 +36,7 @@ func L1Hits[K Key](b *testing.B, lib Library[K], players int, requests []Request
 	s := Setup{Redis: Redis(b), DB: new(Database), Entries: 2 * players} // a sharded cache evicts before it is full
 	in := lib.Open(b, s)
 	in.Hold(b, players)
+	in.Hold(b, players) // a client-side cache keeps only what it has read from Redis
 	work := Reads(requests, in.Get)
 	pass := HitPass
 	if lib.Copies {
