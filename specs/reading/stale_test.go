@@ -179,7 +179,7 @@ var _ = Describe("A stale value", func() {
 				return w.DB.Loads() - 1
 			}).Should(BeNumerically(">=", 3))
 			seconds := time.Since(began).Seconds()
-			Expect(w.DB.Loads() - 1).To(BeNumerically("<=", 1+seconds/0.9), "one that has not failed goes 100 ms sooner")
+			Expect(w.DB.Loads()-1).To(BeNumerically("<=", 1+seconds/0.9), "one that has not failed goes 100 ms sooner")
 			for _, i := range fleet {
 				Expect(i.Stats().L2Hits).To(BeNumerically("<=", 2+seconds))
 			}
