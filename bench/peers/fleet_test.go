@@ -106,6 +106,7 @@ func BenchmarkMixed(b *testing.B) {
 			in.Hold(b, players)
 		}
 		s.DB.Queries.Store(0)
+		trips, cpu := rig.Trips(b, s.Redis), rig.RedisCPU(b, s.Redis)
 		ops, _ := rig.Rate(b, callers, pass, rig.Each(func(i int) error {
 			r, in := requests[i%len(requests)], &fleet[i%len(fleet)]
 			if writes[i%len(writes)] {
@@ -116,6 +117,8 @@ func BenchmarkMixed(b *testing.B) {
 			return rig.Check(r.ID, p, err)
 		}))
 		b.ReportMetric(100*float64(s.DB.Queries.Load())/float64(ops), "loads/100op")
+		b.ReportMetric((rig.RedisCPU(b, s.Redis)-cpu)/float64(ops), "redis-us/op")
+		b.ReportMetric(100*(rig.Trips(b, s.Redis)-trips)/float64(ops), "trips/100op")
 
 		for id := range int64(players) {
 			for _, in := range fleet {
@@ -126,5 +129,5 @@ func BenchmarkMixed(b *testing.B) {
 				})
 			}
 		}
-	}, tiercache, tiercacheShared, aside)
+	}, tiercache, tiercacheShared, aside, asidePlain)
 }

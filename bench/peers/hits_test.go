@@ -19,7 +19,7 @@ func BenchmarkSharedHotKey(b *testing.B) {
 
 // BenchmarkPrivateCopy is an in-process hit that the caller may change, over 10,000 keys.
 func BenchmarkPrivateCopy(b *testing.B) {
-	compare(b, l1Hits(10_000, rig.Zipf[string](10_000)), tiercache, tiercacheClone, goRedisCache, goRedisTracking, aside)
+	compare(b, l1Hits(10_000, rig.Zipf[string](10_000)), tiercache, tiercacheClone, goRedisCache, goRedisCachePlain, goRedisTracking, aside, asidePlain)
 }
 
 func l1Hits(players int, requests []rig.Request[string]) func(*testing.B, library) {
@@ -39,7 +39,7 @@ func BenchmarkL2HitDistant(b *testing.B) { l2Hits(b, 1, delay, goRedisTracking) 
 
 func l2Hits(b *testing.B, callers int, delay time.Duration, more ...library) {
 	compare(b, func(b *testing.B, lib library) { rig.L2Hits(b, lib, callers, delay) },
-		append([]library{tiercache, goRedisCache, aside}, more...)...)
+		append([]library{tiercache, goRedisCache, goRedisCachePlain, aside, asidePlain}, more...)...)
 }
 
 func BenchmarkMiss256Callers(b *testing.B) { misses(b, 256, 0) }
@@ -49,5 +49,5 @@ func BenchmarkMissOneCaller(b *testing.B) { misses(b, 1, 0) }
 func BenchmarkMissDistant(b *testing.B) { misses(b, 1, delay) }
 
 func misses(b *testing.B, callers int, delay time.Duration) {
-	compare(b, func(b *testing.B, lib library) { rig.Misses(b, lib, callers, delay) }, tiercache, goRedisCache, aside)
+	compare(b, func(b *testing.B, lib library) { rig.Misses(b, lib, callers, delay) }, tiercache, goRedisCache, goRedisCachePlain, aside, asidePlain)
 }

@@ -18,6 +18,7 @@ import (
 	"github.com/redis/rueidis"
 	"github.com/redis/rueidis/rueidisaside"
 	"github.com/viccon/sturdyc"
+	"github.com/vmihailenco/msgpack/v5"
 	"github.com/zeebo/xxh3"
 
 	"github.com/tiercache/tiercache/bench/internal/rig"
@@ -47,9 +48,23 @@ var (
 	goRedisCoalescing = library{Name: "go-redis-csc", Open: tracking(true), Encoded: true, Copies: true}
 	sturdy            = library{Name: "sturdyc", Open: openSturdyc}
 	localSturdy       = library{Name: "sturdyc", Open: openLocalSturdyc}
-	goRedisCache      = library{Name: "go-redis-cache", Open: openGoRedisCache, Encoded: true, Copies: true}
-	aside             = library{Name: "rueidisaside", Open: openAside, Encoded: true, Copies: true}
+	goRedisCache      = library{Name: "go-redis-cache", Open: openGoRedisCache(ourCodec), Encoded: true, Copies: true}
+	aside             = library{Name: "rueidisaside", Open: openAside(ourCodec), Encoded: true, Copies: true}
+	goRedisCachePlain = library{Name: "go-redis-cache-msgpack", Open: openGoRedisCache(plainMsgpack), Encoded: true, Copies: true}
+	asidePlain        = library{Name: "rueidisaside-msgpack", Open: openAside(plainMsgpack), Encoded: true, Copies: true}
 	plainRueidis      = library{Name: "rueidis", Open: openRueidis}
+)
+
+// encoding is what a peer is given to store players with.
+type encoding struct {
+	marshal   func(any) ([]byte, error)
+	unmarshal func([]byte, any) error
+}
+
+// Both write the same bytes. The first is a peer's fastest set-up, and the second is what its users have.
+var (
+	ourCodec     = encoding{codec.Msgpack().Marshal, codec.Msgpack().Unmarshal}
+	plainMsgpack = encoding{msgpack.Marshal, msgpack.Unmarshal}
 )
 
 // compare runs one workload on each library, one straight after another.
@@ -218,12 +233,16 @@ func (s sturdyStore) Set(ctx context.Context, key string, data []byte) {
 	s.rdb.Set(ctx, key, data, rig.TTL)
 }
 
-// openGoRedisCache has its TinyLFU in front, and tiercache's codec.
-func openGoRedisCache(tb testing.TB, s rig.Setup) instance {
+func openGoRedisCache(e encoding) func(testing.TB, rig.Setup) instance {
+	return func(tb testing.TB, s rig.Setup) instance { return newGoRedisCache(tb, s, e) }
+}
+
+// newGoRedisCache has its TinyLFU in front, and no compression.
+func newGoRedisCache(tb testing.TB, s rig.Setup, e encoding) instance {
 	ttl := cmp.Or(s.Fresh, rig.TTL)
 	opts := &rediscache.Options{
 		LocalCache: rediscache.NewTinyLFU(s.Entries, ttl),
-		Marshal:    codec.Msgpack().Marshal, Unmarshal: codec.Msgpack().Unmarshal,
+		Marshal:    e.marshal, Unmarshal: e.unmarshal,
 	}
 	if s.Redis != nil {
 		opts.Redis = rig.DialWith(tb, s.Options())
@@ -266,15 +285,19 @@ func getSetDel(rdb *redis.Client, s rig.Setup) instance {
 	}
 }
 
-// openAside uses Redis's client-side caching and tiercache's codec.
-func openAside(tb testing.TB, s rig.Setup) instance {
+func openAside(e encoding) func(testing.TB, rig.Setup) instance {
+	return func(tb testing.TB, s rig.Setup) instance { return newAside(tb, s, e) }
+}
+
+// newAside uses Redis's client-side caching.
+func newAside(tb testing.TB, s rig.Setup, e encoding) instance {
 	const entryBytes = 1024 // it is bounded by bytes; this is ample for a player
 	client, err := rueidisaside.NewClient(rueidisaside.ClientOption{ClientOption: rueidis.ClientOption{
 		InitAddress: []string{s.Addr()}, CacheSizeEachConn: s.Entries * entryBytes,
 	}})
 	rig.Must(tb, err)
 	tb.Cleanup(client.Close)
-	cache := rueidisaside.NewTypedCacheAsideClient(client, encodeString, decodeString)
+	cache := rueidisaside.NewTypedCacheAsideClient(client, e.encodeString, e.decodeString)
 	ttl := cmp.Or(s.Fresh, rig.TTL)
 	load := func(_ context.Context, key string) (*rig.Player, error) { return s.DB.Row(rig.IDOf(key)), nil } //nolint:unparam // the library sets the signature
 	return instance{
@@ -297,7 +320,7 @@ func openRueidis(tb testing.TB, s rig.Setup) instance {
 			return nil, err
 		}
 		p := s.DB.Row(rig.IDOf(key))
-		text, err := encodeString(p)
+		text, err := ourCodec.encodeString(p)
 		if err != nil {
 			return nil, err
 		}
@@ -305,12 +328,13 @@ func openRueidis(tb testing.TB, s rig.Setup) instance {
 	}}
 }
 
-func encodeString(p *rig.Player) (string, error) {
-	data, err := rig.Encode(p)
+func (e encoding) encodeString(p *rig.Player) (string, error) {
+	data, err := e.marshal(p)
 	return rueidis.BinaryString(data), err
 }
 
 // decodeString spares rueidisaside a copy: the codec neither changes nor keeps its input.
-func decodeString(text string) (*rig.Player, error) {
-	return rig.Decode(unsafe.Slice(unsafe.StringData(text), len(text)))
+func (e encoding) decodeString(text string) (*rig.Player, error) {
+	p := new(rig.Player)
+	return p, e.unmarshal(unsafe.Slice(unsafe.StringData(text), len(text)), p)
 }

@@ -41,6 +41,7 @@ var labels = map[string]string{
 	"tiercache-shared": "tiercache, Shared", "tiercache-clone": "tiercache, Clone",
 	"otter-loading": "otter, stats and loader", "go-redis-csc": "go-redis, client-side cache",
 	"go-redis-cache": "go-redis/cache", "map": "bare map, no lock", "rueidis": "bare rueidis GET",
+	"go-redis-cache-msgpack": "go-redis/cache, msgpack", "rueidisaside-msgpack": "rueidisaside, msgpack",
 }
 
 // The layout, in pixels.
