@@ -15,7 +15,7 @@ import (
 // connection of an abandoned trip soon. Each trip has its own, since a copy keeps the hooks of its moment.
 func (p *pipe) clientFor(t *trip) redis.UniversalClient {
 	node := p.server.Load()
-	if node == nil {
+	if node == nil || (t.direct() && p.punctual) {
 		return p.cfg.Redis
 	}
 	mostBytes := t.items()*LargeSize + t.allowance + int(p.underWay.Load())
@@ -26,6 +26,12 @@ func (p *pipe) clientFor(t *trip) redis.UniversalClient {
 		own.Options().MaxRetries = max(own.Options().MaxRetries, 1)
 	}
 	return own
+}
+
+// isPunctual is true of a client that ends a command at its context's deadline, and not before the timeout. A
+// trip that its caller makes then needs no copy.
+func isPunctual(o *redis.Options, timeout time.Duration) bool {
+	return o.ContextTimeoutEnabled && min(o.ReadTimeout, o.WriteTimeout) >= timeout
 }
 
 // LoginTime is ample for making a connection, to judge by the last.
@@ -55,7 +61,7 @@ func (p *pipe) connect() {
 		defer p.connecting.Store(false)
 		ctx, cancel := context.WithTimeout(p.life, p.dialTimeout)
 		defer cancel()
-		batch := p.clientFor(new(trip)).Pipeline() // pipelines may have a pool of their own
+		batch := p.clientFor(newTrip()).Pipeline() // pipelines may have a pool of their own
 		batch.Time(ctx)
 		_, _ = batch.Exec(ctx) // the next check tells
 	})

@@ -17,13 +17,6 @@ import (
 // promptly is how late a caller may learn that its context was cancelled.
 const promptly = 100 * time.Millisecond
 
-// idle is a hint that takeIdle may succeed.
-func (p *pipe) idle() bool {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	return p.running == 0
-}
-
 // takeIdle takes a runner's place. go-redis ends a read at a deadline but not on cancellation, so a caller that
 // can be cancelled qualifies only if the timeout is short, or if it has chosen that behaviour for its own commands.
 func (p *pipe) takeIdle(ctx context.Context) bool {
@@ -34,7 +27,7 @@ func (p *pipe) takeIdle(ctx context.Context) bool {
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.running > 0 || p.down() {
+	if p.running > 0 || p.queue.saturated() || p.down() {
 		return false
 	}
 	p.running++
@@ -49,6 +42,12 @@ func logsInByCallback(o *redis.Options) bool {
 func overdue(ctx context.Context) bool {
 	deadline, limited := ctx.Deadline()
 	return ctx.Err() != nil || (limited && time.Until(deadline) <= 0)
+}
+
+// callHere is sendHere for one call.
+func (p *pipe) callHere(caller context.Context, c *call) (over bool) {
+	c.trip = &trip{calls: []*call{c}}
+	return p.sendHere(caller, c.trip)
 }
 
 // sendHere follows takeIdle. Nobody shares the trip, so the caller's deadline may end it. It returns false if the

@@ -38,10 +38,31 @@ type Record struct {
 	Annex     []byte // what the codec's bytes cannot say; see shapes.go
 }
 
-func (r *Record) encode() []byte {
+func (r *Record) encode() []byte { return r.appendTo(make([]byte, 0, r.storedSize())) }
+
+// storedSize leaves out the tags.
+func (r *Record) storedSize() int {
 	if len(r.Annex) > 0 {
-		return r.withAnnex().encode()
+		return 2*headSize + 4 + len(annexMark) + r.Size()
 	}
+	return headSize + r.Size()
+}
+
+func (r *Record) appendTo(b []byte) []byte {
+	if len(r.Annex) > 0 {
+		return r.appendWithAnnex(b)
+	}
+	return seal(append(r.appendHead(b), r.Payload...), len(b))
+}
+
+// seal gives the record that is the end of b its checksum.
+func seal(b []byte, start int) []byte {
+	binary.BigEndian.PutUint32(b[start:], crc32.Checksum(b[start+4:], castagnoli))
+	return b
+}
+
+// appendHead adds all that comes before the payload, with room for the checksum.
+func (r *Record) appendHead(b []byte) []byte {
 	var flags byte
 	if r.NotFound {
 		flags |= flagNotFound
@@ -52,8 +73,7 @@ func (r *Record) encode() []byte {
 	if len(r.Tags) > 0 {
 		flags |= flagTagged
 	}
-	b := make([]byte, 4, headSize+len(r.Payload))
-	b = append(b, flags)
+	b = append(b, 0, 0, 0, 0, flags)
 	for _, t := range [...]Time{r.ExpiresAt, r.LoadedAt, r.StaleAt} {
 		ms := uint64(t / 1000)
 		b = binary.BigEndian.AppendUint32(binary.BigEndian.AppendUint16(b, uint16(ms>>32)), uint32(ms))
@@ -67,8 +87,6 @@ func (r *Record) encode() []byte {
 			b = append(append(b, byte(len(tag))), tag...)
 		}
 	}
-	b = append(b, r.Payload...)
-	binary.BigEndian.PutUint32(b, crc32.Checksum(b[4:], castagnoli))
 	return b
 }
 

@@ -149,8 +149,8 @@ func (p *pipe) unlessDown() (*pipe, error) {
 // refused for lack of that would be logged twice.
 func (p *pipe) push(ctx context.Context, batch redis.Pipeliner, t *trip, c *call) {
 	if c.args == nil {
-		made := c.compose()
-		c.script, c.args, c.keys, c.write = made.script, made.args, made.keys, made.write
+		made := c.composer.compose(p.transport)
+		c.script, c.args, c.write = made.script, made.args, made.write
 	}
 	withSource := false
 	if c.script != nil {

@@ -3,7 +3,6 @@ package l2
 import (
 	"cmp"
 	"context"
-	"encoding/binary"
 	"time"
 )
 
@@ -22,6 +21,8 @@ type LeaseRequest struct {
 	QueuedOn Token  // the lock that it last waited for
 	Wake     []byte // published if a writer waits for this reader
 	Token    Token  // of an earlier request that got no reply, and may have been granted; or ""
+
+	Reply LeaseReply
 }
 
 // Terms are what the requests of one AcquireEach have in common.
@@ -65,27 +66,27 @@ type LeaseReply struct {
 	Intact      bool          // Granted: the record that the request had seen is still there
 	ReadersTurn bool          // Granted: a writer waits for this load
 	Entry       Entry         // Changed
-	Behind      bool          // Changed, but see ErrBehind
+	Behind      bool          // Changed, but the entry is yet to be read and checked
 	Lock        Token         // Locked
 	Left        time.Duration // Granted: until the lag deadline. Otherwise: of the holder's term
 }
 
-// AcquireEach answers each request. They may fail one by one, as they do when a master is down.
-func (s *Store) AcquireEach(ctx context.Context, terms Terms, requests []LeaseRequest) []LeaseReply {
-	fresh, parts := NewToken(), make([]part, len(requests))
-	for i, r := range requests {
+// AcquireEach gives each request its Reply. They may fail one by one, as they do when a master is down.
+func (s *Store) AcquireEach(ctx context.Context, terms Terms, requests []LeaseRequest) {
+	fresh, parts := NewToken(), make([]part, 0, 1)
+	for i := range requests {
+		r := &requests[i]
 		head := r.Seen.head()
 		fields := append(make([]byte, 0, 256), cmp.Or(r.Token, fresh)...)
 		fields = appendDigits(appendDigits(appendDigits(fields, terms.Stamp.Epoch), terms.Stamp.Counter), terms.Cleared)
 		fields = append(append(fields, cmp.Or(r.QueuedOn, nobody)...), terms.urgency(), byte(len(head)))
-		parts[i] = part{key: r.Key, fields: string(append(append(fields, head...), r.Wake...)), size: terms.Size}
+		fields = append(append(fields, head...), r.Wake...)
+		parts = append(parts, part{key: r.Key, args: [3]any{string(fields)}, size: terms.Size})
 	}
 	s.doParts(ctx, acquireScript, parts)
-	replies := make([]LeaseReply, len(requests))
-	for i := range parts {
-		replies[i] = s.leaseReply(ctx, &parts[i], cmp.Or(requests[i].Token, fresh))
+	for i := range requests {
+		requests[i].Reply = s.leaseReply(ctx, &parts[i], cmp.Or(requests[i].Token, fresh))
 	}
-	return replies
 }
 
 func (s *Store) leaseReply(ctx context.Context, p *part, token Token) LeaseReply {
@@ -102,7 +103,7 @@ func (s *Store) leaseReply(ctx context.Context, p *part, token Token) LeaseReply
 		g.Lease = Lease{Key: p.key, Token: token, since: r.int(1)}
 		g.Intact, g.ReadersTurn = r.int(4) == 1, r.int(5) == 1
 	case Changed:
-		if g.Entry = parseEntry(r.text(3)); p.call.trip.behind != nil {
+		if g.Entry = parseEntry(r.text(3)); !p.call.verified || p.call.trip.behind != nil {
 			g.Entry, g.Behind = Entry{}, true
 		} else if r.text(3) == "" {
 			g.Entry, g.Err = s.readLarge(ctx, p.key)
@@ -111,70 +112,4 @@ func (s *Store) leaseReply(ctx context.Context, p *part, token Token) LeaseReply
 		g.Lock = Token(r.text(3))
 	}
 	return g
-}
-
-// Action is what happens to the record when a lease ends.
-type Action string
-
-// The actions, each of four letters.
-const (
-	Fill Action = "fill"
-	Keep Action = "keep" // keep the old record
-	Rest Action = "rest" // keep it, and hold off background refreshes for a second
-	Drop Action = "drop"
-)
-
-// Release ends a lease.
-type Release struct {
-	Lease  Lease
-	Action Action
-	Record Record // Fill
-	Wake   []byte // published if anyone waits
-
-	Beside   *Record // Fill: a record of another shape, to be kept
-	Checksum uint32  // set by ReleaseEach: that of the entry that was sent, if it is Large
-}
-
-// ReleaseEach reports for each lease whether it was still held. If not, nothing was changed.
-func (s *Store) ReleaseEach(ctx context.Context, releases []Release) []Result {
-	if slow := slowToSend(releases); len(slow) > 0 {
-		defer s.KeepAlive(slow...)()
-	}
-	parts := make([]part, len(releases))
-	for i := range releases {
-		st := &releases[i]
-		var record []byte
-		stored := st.Record
-		if st.Action == Fill {
-			if st.Beside != nil {
-				stored = stored.beside(st.Beside)
-			}
-			if record = stored.encode(); len(record) >= LargeSize {
-				st.Checksum = binary.BigEndian.Uint32(record)
-			}
-		}
-		fields := appendDigits(append(make([]byte, 0, 256), st.Lease.Token...), st.Lease.since)
-		fields = append(appendDigits(fields, int64(stored.ExpiresAt/1000*1000)), cmp.Or(st.Action, Keep)...)
-		parts[i] = part{key: st.Lease.Key, record: record, fields: string(append(fields, st.Wake...)), size: len(record)}
-	}
-	s.doParts(ctx, releaseScript, parts)
-	results := make([]Result, len(parts))
-	for i := range parts {
-		_, r, err := parts[i].await(ctx)
-		if results[i] = (Result{Err: err, Held: err == nil && (r == nil || r.int(0) == 1)}); r.int(1) == 1 {
-			s.Strain.NoRoom.Add(1)
-		}
-	}
-	return results
-}
-
-// slowToSend returns the leases that could lapse while their values are on the way. Renewals of the
-// others would only queue behind their own fills.
-func slowToSend(releases []Release) (leases []Lease) {
-	for i := range releases {
-		if releases[i].Record.Size() >= LargeSize {
-			leases = append(leases, releases[i].Lease)
-		}
-	}
-	return leases
 }

@@ -4,11 +4,13 @@ import (
 	"context"
 	"encoding/binary"
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/redis/go-redis/v9"
 
 	"github.com/tiercache/tiercache/internal/chance"
+	"github.com/tiercache/tiercache/internal/clock"
 	"github.com/tiercache/tiercache/invalidation"
 )
 
@@ -47,6 +49,8 @@ type Appended struct {
 
 func (t *transport) logKey(tag string) string { return t.internalKey("log:{" + tag + "}") }
 
+func (t *transport) termKey(tag string) string { return t.internalKey("term:{" + tag + "}") }
+
 func (t *transport) logCall(mode, tag string, marks []invalidation.Mark, more ...string) *call {
 	const saltSize = 5
 	salt := binary.BigEndian.AppendUint64(nil, chance.Draw.Uint64())[:saltSize]
@@ -57,7 +61,7 @@ func (t *transport) logCall(mode, tag string, marks []invalidation.Mark, more ..
 	for _, arg := range more {
 		args = append(args, arg)
 	}
-	return logScript.call([]string{t.logKey(tag), t.internalKey("term:{" + tag + "}")}, args...)
+	return logScript.call([]string{t.logKey(tag), t.termKey(tag)}, args...)
 }
 
 // ending is the commands with which a round trip ends.
@@ -69,13 +73,6 @@ type ending struct {
 	tips     []invalidation.Mark
 	searches []search
 	unsure   bool // the reads cannot be believed, whatever is found
-}
-
-// search is for one mark.
-type search struct {
-	*call
-	log  Log
-	mark invalidation.Mark
 }
 
 // queueEnding adds what the calls need. An owner that keeps no logs only reads, and believes what it reads.
@@ -100,8 +97,9 @@ func (p *pipe) queueEnding(ctx context.Context, batch redis.Pipeliner, t *trip, 
 	for i := 0; reads && i < len(e.logs); i++ {
 		marks, examined := e.logs[i].Marks()
 		e.unsure = e.unsure || !examined
+		glance := i == 0 && len(marks) == 1 && p.stillness.quietAt(marks[0], t.began) && t.direct() && !writes
 		for _, mark := range marks {
-			s := search{command("xrange", p.logKey(e.logs[i].Tag()), mark.Number, mark.Number), e.logs[i], mark}
+			s := p.searchFor(e.logs[i], mark, glance)
 			p.push(ctx, batch, t, s.call)
 			e.searches = append(e.searches, s)
 		}
@@ -137,7 +135,7 @@ func (p *pipe) finish(ctx context.Context, t *trip, e *ending, calls []*call) er
 	var failure error
 	if e.append != nil {
 		if failure = e.append.Err(); failure == nil {
-			e.appended(calls)
+			failure = e.appended(calls)
 		}
 	}
 	behind := e.unsure
@@ -145,7 +143,10 @@ func (p *pipe) finish(ctx context.Context, t *trip, e *ending, calls []*call) er
 		switch {
 		case isRedirection(s.Err()) && s.log == e.logs[0]:
 			failure = s.Err()
-		case invalidation.TokenOf(storedIn(s.reply().list(0))) != s.mark.Token:
+		case s.found():
+		case s.glance:
+			failure = errLogMoved
+		default:
 			behind = true
 			s.log.Missed()
 		}
@@ -153,6 +154,11 @@ func (p *pipe) finish(ctx context.Context, t *trip, e *ending, calls []*call) er
 	switch {
 	case failure == nil && behind:
 		t.behind = ErrBehind
+	case errors.Is(failure, errLogMoved):
+		p.stillness.movedAt.Store(int64(clock.Now()))
+		for _, c := range calls { // a lease is not asked for again: only an entry that came in its place is read again
+			c.verified = c.verified && c.script == nil
+		}
 	case isRedirection(failure):
 		p.leaveHome(ctx, e.home, failure)
 	case lacksScript(failure):
@@ -164,23 +170,29 @@ func (p *pipe) finish(ctx context.Context, t *trip, e *ending, calls []*call) er
 // storedIn is the value of an entry in XRANGE's reply.
 func storedIn(entry reply) string { return entry.list(1).text(1) }
 
-func (e *ending) appended(calls []*call) {
-	r := e.append.reply()
-	a := Appended{Batch: invalidation.Batch{After: r.mark(0)}, Held: r.int(4) > 0 && r.int(5) == 1, HeldFor: micros(r.int(4))}
-	for _, framed := range e.framed {
-		a.Entries = append(a.Entries, invalidation.After(a.Last(), invalidation.TokenOf(r.text(2)), invalidation.Unframed(framed)))
+func (e *ending) appended(calls []*call) error {
+	const fixed = 16 + 8 + 8 + 16 + 1 // the mark before, the new token, the time held, and whether this writer was the first
+	r, _ := e.append.Val().(string)
+	if len(r) < fixed {
+		return fmt.Errorf("the log's script has answered %q", r)
 	}
-	for i, verdict := range []byte(r.text(3)) {
+	a := Appended{HeldFor: micros(numberOf(r[32:48]))}
+	a.After, a.Held = invalidation.Mark{Number: numberOf(r[:16]), Token: invalidation.TokenOf(r[16:])}, a.HeldFor > 0 && r[48] == '1'
+	for _, framed := range e.framed {
+		a.Entries = append(a.Entries, invalidation.After(a.Last(), invalidation.TokenOf(r[24:]), invalidation.Unframed(framed)))
+	}
+	for i, verdict := range []byte(r[fixed:]) {
 		if Verdict(verdict) == Held {
 			a.Follows = append(a.Follows, e.tips[i])
 		}
 	}
 	for _, c := range calls {
-		if r.int(4) > 0 && c.script == invalidateScript && c.reply().int(2) == 1 { // somebody waits for the key
+		if a.HeldFor > 0 && c.script == invalidateScript && c.reply().int(2) == 1 { // somebody waits for the key
 			a.Held, a.HeldFor = true, 0
 		}
 	}
 	e.logs[0].Appended(a)
+	return nil
 }
 
 // Mend tells the fleet, through a log's master, that entries need no replay.

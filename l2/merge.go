@@ -2,14 +2,30 @@ package l2
 
 import (
 	"context"
-	"slices"
 	"time"
 
 	"github.com/tiercache/tiercache/invalidation"
 )
 
-// deletion is the keys of one cache that one script deletes. It grows for as
-// long as its trip is queued.
+// The work of several callers can share one call, which grows for as long as its trip is queued.
+
+// join adds an item to the next trip, and returns the call whose work fits it. If there is none, the call
+// is new, and the caller is to give it its work. The caller holds the single pipe's mu.
+func join[W composer](s *Store, l lane, size int, fits func(W) bool) (c *call, work W) {
+	t := s.single.open(l)
+	t.size += size
+	for _, c := range t.calls {
+		if work, ok := c.composer.(W); ok && fits(work) {
+			t.merged, c.size = t.merged+1, c.size+size
+			return c, work
+		}
+	}
+	c = &call{trip: t, size: size}
+	t.calls = append(t.calls, c)
+	return c, work
+}
+
+// deletion is the keys of one cache that one script deletes.
 type deletion struct {
 	cache string
 	lag   time.Duration
@@ -18,32 +34,26 @@ type deletion struct {
 
 // mergeDeletes gives each change that has no call yet the one that it shares.
 func (s *Store) mergeDeletes(ctx context.Context, changes []Change, calls []*call) {
-	p, l := s.single, laneOf(ctx, true)
-	p.mu.Lock()
-	defer p.mu.Unlock()
+	l := laneOf(ctx, true)
+	s.single.mu.Lock()
+	defer s.single.mu.Unlock()
 	for i, change := range changes {
 		if calls[i] != nil {
 			continue
 		}
-		t := p.open(l)
-		at := slices.IndexFunc(t.calls, func(c *call) bool {
-			return c.deletion != nil && c.deletion.cache == change.Cache && c.deletion.lag == change.Lag
-		})
-		if at < 0 {
-			d := &deletion{cache: change.Cache, lag: change.Lag}
-			at, t.calls = len(t.calls), append(t.calls, &call{trip: t, deletion: d, compose: func() *call { return s.deletingAll(d) }})
-		} else {
-			t.merged++
+		c, d := join(s, l, 0, func(d *deletion) bool { return d.cache == change.Cache && d.lag == change.Lag })
+		if d == nil {
+			d = &deletion{cache: change.Cache, lag: change.Lag}
+			c.composer = d
 		}
-		calls[i] = t.calls[at]
-		calls[i].deletion.texts = append(calls[i].deletion.texts, change.Text)
+		calls[i], d.texts = c, append(d.texts, change.Text)
 	}
 }
 
-func (s *Store) deletingAll(d *deletion) *call {
+func (d *deletion) compose(t *transport) *call {
 	keys := make([]string, len(d.texts))
 	for i, text := range d.texts {
-		keys[i] = s.Key(d.cache, text)
+		keys[i] = t.Key(d.cache, text)
 	}
 	c := invalidateScript.call(keys, d.lag.Microseconds(), "", "", "", 0, 0)
 	c.write = &invalidation.Write{Action: invalidation.Changed, Cache: d.cache, Texts: d.texts, Lag: d.lag}

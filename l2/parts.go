@@ -8,50 +8,55 @@ import (
 // Starting a script costs Redis more than a usual lease or fill does. So those scripts take many keys, and
 // outside a Cluster one call serves all the callers of a round trip.
 
-// partScript is such a script. One that stores no records may return them.
+// partScript is such a script.
 type partScript struct {
 	*script
-	storesRecords bool
+	arity int  // the arguments of each key
+	reads bool // it may return entries
 }
 
-// part is one key's share of such a call. Its reply is the element after the server's time and the earlier parts'.
+// part is one key's share of such a call. The reply is a number if all goes as usual. Otherwise it is that
+// number and an element for each part.
 type part struct {
-	key    string
-	record []byte // if the script stores records
-	fields string // the rest, packed as the script says
-	size   int    // as call.size
+	key  string
+	args [3]any
+	size int // as call.size
 
 	call  *call
 	index int
 }
 
-// sharedCall is the parts of a call that is still queued.
-type sharedCall struct {
-	script *partScript
-	parts  []*part
+// gathered is the keys and arguments of a call that more parts can join.
+type gathered struct {
+	script     *partScript
+	keys, args []any
 }
 
-func (s *Store) callOf(sc *partScript, parts ...*part) *call {
-	args := append(make([]any, 0, 4+3*len(parts)), "evalsha", sc.sha, len(parts))
-	for _, p := range parts {
-		args = append(args, p.key)
-	}
-	args = append(args, s.channel)
-	for _, p := range parts {
-		if sc.storesRecords {
-			args = append(args, p.record)
-		}
-		args = append(args, p.fields)
-	}
-	return &call{script: sc.script, key: parts[0].key, keys: len(parts), args: args, size: parts[0].size, verified: !sc.storesRecords}
+func (g *gathered) add(p *part) {
+	g.keys, g.args = append(g.keys, p.key), append(g.args, p.args[:g.script.arity]...)
 }
 
-// doParts returns when each part has its reply or has failed.
+func (g *gathered) compose(t *transport) *call {
+	return &call{script: g.script.script, args: slices.Concat([]any{"evalsha", g.script.sha, len(g.keys)}, g.keys, []any{t.channel}, g.args)}
+}
+
+// callOf is for a part that shares no call.
+func (s *Store) callOf(sc *partScript, p *part) *call {
+	args := append(append(make([]any, 0, 8), "evalsha", sc.sha, 1, p.key, s.channel), p.args[:sc.arity]...)
+	return &call{script: sc.script, key: p.key, args: args, size: p.size, verified: sc.reads}
+}
+
+// doParts gives each part a call that has been sent or queued.
 func (s *Store) doParts(ctx context.Context, sc *partScript, parts []part) {
+	if p := &parts[0]; len(parts) == 1 && p.size < LargeSize && s.single.takeIdle(ctx) {
+		if c := s.callOf(sc, p); s.single.callHere(ctx, c) {
+			p.call = c
+			return
+		}
+	}
 	var apart []*call
-	lone := len(parts) == 1 && s.single.idle()
 	for i := range parts {
-		if p := &parts[i]; lone || s.Clustered() || p.size >= LargeSize {
+		if p := &parts[i]; s.Clustered() || p.size >= LargeSize {
 			p.call = s.callOf(sc, p)
 			apart = append(apart, p.call)
 		}
@@ -59,42 +64,38 @@ func (s *Store) doParts(ctx context.Context, sc *partScript, parts []part) {
 	if len(apart) < len(parts) {
 		s.share(sc, parts)
 	}
-	if len(apart) > 0 {
-		_ = s.do(ctx, apart...) // each has its own failure
-	}
+	s.enqueue(ctx, apart)
 }
 
+// share gives each part that has no call yet the one of its trip.
 func (s *Store) share(sc *partScript, parts []part) {
-	pipe := s.single
-	pipe.mu.Lock()
-	defer pipe.mu.Unlock()
+	s.single.mu.Lock()
+	defer s.single.mu.Unlock()
 	for i := range parts {
 		p := &parts[i]
 		if p.call != nil {
 			continue
 		}
-		t := pipe.open(reading)
-		at := slices.IndexFunc(t.calls, func(c *call) bool { return c.shared != nil && c.shared.script == sc })
-		if at < 0 {
-			shared := &sharedCall{script: sc}
-			compose := func() *call { return s.callOf(sc, shared.parts...) }
-			at, t.calls = len(t.calls), append(t.calls, &call{trip: t, shared: shared, compose: compose, verified: !sc.storesRecords})
-		} else {
-			t.merged++
+		c, g := join(s, reading, p.size, func(g *gathered) bool { return g.script == sc })
+		if g == nil {
+			g = &gathered{script: sc}
+			c.composer, c.verified = g, sc.reads
 		}
-		c := t.calls[at]
-		p.call, p.index = c, len(c.shared.parts)
-		c.shared.parts, c.size, t.size = append(c.shared.parts, p), c.size+p.size, t.size+p.size
+		p.call, p.index = c, len(g.keys)
+		g.add(p)
 	}
 }
 
-// await returns the server's time, and the part's reply unless it is the usual one.
+// await returns that number, which for a lease is the server's time, and the part's reply unless it is the usual one.
 func (p *part) await(ctx context.Context) (now int64, unusual reply, err error) {
 	if err = p.call.trip.wait(ctx); err == nil {
 		err = p.call.Err()
 	}
 	if err != nil {
 		return 0, nil, err
+	}
+	if now, allUsual := p.call.Val().(int64); allUsual {
+		return now, nil, nil
 	}
 	all := p.call.reply()
 	return all.int(0), all.list(1 + p.index), nil

@@ -109,7 +109,7 @@ func (t *transport) Suspect() {
 // encoding its arguments, so one of those stands in: a command's last, which hooks have no reason to know.
 func (t *trip) watchWriting(calls []*call, end *ending) {
 	watches := func(c *call) bool {
-		if c == nil || c.ran || (c.script == nil && c.args[0] != "xrange") || (c.script != nil && len(c.args) == 3+c.keys) {
+		if c == nil || c.ran || (c.script == nil && c.args[0] != "xrange" && c.args[0] != "getrange") || (c.script != nil && c.args[2] == len(c.args)-3) {
 			return false
 		}
 		last := &c.Args()[len(c.args)-1]

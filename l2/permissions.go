@@ -33,7 +33,7 @@ func (s *Store) Needs() Needs {
 	n := s.entryNeeds(s.internalKey("history")).on(s.internalKey("history"), "exists KEY").
 		scripted(s.ControlKey(), sortedSet...).on(s.ControlKey(), "zcount KEY 0 0").
 		scripted(s.logKey(FirstLog), "xadd KEY 0 0 0", "xrange KEY 0 0", "xrevrange KEY 0 0", "del KEY").
-		scripted(s.internalKey("term:{0}"), "get KEY", "set KEY 0", "del KEY", "pexpire KEY 0").
+		scripted(s.termKey(FirstLog), "get KEY", "getrange KEY 0 0", "set KEY 0", "del KEY", "pexpire KEY 0").
 		scripted(s.membersKey(), "hget KEY 0", "hmget KEY 0", "hgetall KEY", "hset KEY 0 0", "hdel KEY 0", "del KEY", "pexpire KEY 0").
 		scripted(s.internalKey("roster"), sortedSet...).on(s.internalKey("roster"), "exists KEY", "pexpire KEY 0", "pttl KEY").
 		scripted(s.internalKey("caches"), "hget KEY 0", "hset KEY 0 0", "pexpire KEY 0").

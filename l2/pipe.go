@@ -12,25 +12,27 @@ import (
 	"github.com/tiercache/tiercache/internal/clock"
 )
 
-// pipe lets concurrent callers share round trips to one master, without waiting on a timer. Runners do
-// the I/O, so that callers can leave at their deadline whatever the client's own timeouts are.
+// pipe lets concurrent callers share round trips to one master. Runners do the I/O, so
+// that callers can leave at their deadline whatever the client's own timeouts are.
 type pipe struct {
 	*transport
-	master  string
-	server  atomic.Pointer[redis.Client] // nil until a key has led here
-	away    atomic.Bool                  // its breaker is open
-	loaded  sync.Map                     // the scripts that it has been sent
-	homeLog homeLog
+	master    string
+	server    atomic.Pointer[redis.Client] // nil until a key has led here
+	away      atomic.Bool                  // its breaker is open
+	loaded    sync.Map                     // the scripts that it has been sent
+	homeLog   homeLog
+	stillness stillness // of that log
 
 	answered   atomic.Int64 // the clock.Time of the last round trip that succeeded
 	suspected  atomic.Bool  // something has failed since
 	connecting atomic.Bool  // see connect
 	congested  atomic.Bool  // as the queue last said
 
-	mu      sync.Mutex
-	queue   queue
-	running int
-	parked  []chan struct{} // idle runners, kept because their stacks have grown
+	mu          sync.Mutex
+	queue       queue
+	running     int
+	gatherAlarm *clock.Alarm    // nil until a trip has had to wait for that
+	parked      []chan struct{} // idle runners, kept because their stacks have grown
 }
 
 func (p *pipe) down() bool {
@@ -47,7 +49,7 @@ func (p *pipe) read(key string, likelySize int) Read {
 }
 
 func (p *pipe) add(ctx context.Context, calls []*call) {
-	l := laneOf(ctx, calls[0].write != nil || calls[0].compose != nil || calls[0].script == lockScript)
+	l := laneOf(ctx, calls[0].write != nil || calls[0].once || calls[0].script == lockScript)
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for _, c := range calls {
@@ -69,7 +71,7 @@ func (p *pipe) open(l lane) *trip {
 		return failedTrip(ErrBacklog)
 	}
 	t := newTrip()
-	p.queue.waiting[l] = append(p.queue.waiting[l], t)
+	p.queue.push(l, t)
 	p.noteCongestion()
 	p.dispatch()
 	return t
@@ -88,7 +90,7 @@ func (p *pipe) noteCongestion() {
 
 // dispatch starts a runner if one more may run. The caller holds mu.
 func (p *pipe) dispatch() {
-	if !p.queue.due(p.running) {
+	if !p.due(p.running) {
 		return
 	}
 	p.running++
@@ -98,6 +100,24 @@ func (p *pipe) dispatch() {
 	} else if !p.spawn(p.run) {
 		go p.run() // only to fail what is queued
 	}
+}
+
+// due is the queue's, and sees to it that a trip which is gathering is asked about again. The caller holds mu.
+func (p *pipe) due(underWay int) bool {
+	if p.queue.due(underWay) {
+		return true
+	}
+	if until := p.queue.gathersUntil(); until != 0 && underWay < maxTrips {
+		if p.gatherAlarm == nil {
+			p.gatherAlarm = clock.NewAlarm(func() {
+				p.mu.Lock()
+				defer p.mu.Unlock()
+				p.dispatch()
+			})
+		}
+		p.gatherAlarm.Set(until)
+	}
+	return false
 }
 
 func (p *pipe) run() {
@@ -127,7 +147,7 @@ func (p *pipe) take(wake chan struct{}, last *trip, wasCrowded bool) (t *trip, c
 	if last != nil && last.err == nil {
 		p.queue.noteTrip(clock.Now().Sub(last.began))
 	}
-	if p.queue.due(p.running - 1) {
+	if p.due(p.running - 1) {
 		t = p.queue.pop()
 		p.noteCongestion()
 		return t, p.running > 1 || t.items() > 1

@@ -56,13 +56,13 @@ func (s *Store) Put(ctx, caller context.Context, change Change, record Encoded) 
 func (s *Store) doOnce(ctx, caller context.Context, change Change, size int, write func(deadline Time) *call) (_ reply, until clock.Time, err error) {
 	c := &call{key: s.Key(change.Cache, change.Text), once: true, size: size}
 	var sent deadline
-	c.compose = func() *call {
+	c.composer = composeFunc(func() *call {
 		if caller.Err() != nil {
 			sent.withdraw()
 		}
 		enough := 2*s.Timeout(max(size, int(s.underWay.Load()))) + s.LoginTime() // it is sent again if Redis lacks the script
 		return write(s.Clock.Remote(sent.set(clock.Now().Add(enough))))
-	}
+	})
 	if err := s.do(ctx, c); err != nil {
 		return nil, sent.withdraw(), err
 	}

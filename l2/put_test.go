@@ -67,10 +67,14 @@ var _ = ginkgo.Describe("A value that cannot be loaded again", func() {
 	})
 
 	ginkgo.It("is put in place of the old one, and of a load that is under way", func() {
-		lease := store.AcquireEach(ctx, Terms{}, []LeaseRequest{{Key: key, Seen: Must(store.Read(key).Entry())}})[0].Lease
+		asked := []LeaseRequest{{Key: key, Seen: Must(store.Read(key).Entry())}}
+		store.AcquireEach(ctx, Terms{}, asked)
+		lease := asked[0].Reply.Lease
 		Expect(lease.Token).NotTo(BeEmpty())
 		Expect(put(record("new", 0))).To(Equal(Stored))
-		Expect(store.ReleaseEach(ctx, []Release{{Lease: lease, Action: Fill, Record: *old}})).To(Equal([]Result{{Held: false}}))
+		fills := []Release{{Lease: lease, Action: Fill, Record: *old}}
+		store.ReleaseEach(ctx, fills)
+		Expect(fills[0].Held, fills[0].Err).To(BeFalse())
 		Expect(value()).To(Equal("new"))
 	})
 

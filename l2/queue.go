@@ -1,11 +1,13 @@
 package l2
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"time"
 
 	"github.com/tiercache/tiercache/internal/admit"
+	"github.com/tiercache/tiercache/internal/clock"
 )
 
 const (
@@ -14,6 +16,10 @@ const (
 	maxTripItems = 256
 	maxTripBytes = 1 << 20
 	maxQueued    = 1024 // trips in a lane
+
+	// When trips take that many times the quickest, a processor is their limit and not the link, so more of them
+	// would only cost more. A trip then gathers callers until none is under way, or for so long.
+	saturatedAt, gatherTime = 4, time.Millisecond
 
 	// Reads are refused while they would wait this long, or that many times RedisTimeout, behind that many trips at least.
 	longestWait, longestWaitInTimeouts, shortQueue = 250 * time.Millisecond, 2, 16
@@ -50,9 +56,11 @@ func laneOf(ctx context.Context, writes bool) lane {
 
 // queue is the trips that wait for a runner.
 type queue struct {
-	waiting  [lanes][]*trip
-	lastTurn lane          // reading or writing
-	tripTime time.Duration // a running average
+	waiting    [lanes][]*trip
+	lastOpened clock.Time
+	lastTurn   lane          // reading or writing
+	tripTime   time.Duration // a running average
+	quickest   time.Duration // of the last thousand or so
 }
 
 func (q *queue) ordinary() int { return len(q.waiting[reading]) + len(q.waiting[writing]) }
@@ -72,7 +80,26 @@ func (l lane) other() lane { return reading + writing - l }
 
 // due reports whether a trip may begin beside so many others.
 func (q *queue) due(underWay int) bool {
-	return (len(q.waiting[keeping]) > 0 && underWay < maxTrips+keepingTrips) || (q.ordinary() > 0 && underWay < maxTrips)
+	if len(q.waiting[keeping]) > 0 {
+		return underWay < maxTrips+keepingTrips
+	}
+	return q.ordinary() > 0 && underWay < maxTrips && (underWay == 0 || q.gathersUntil() <= clock.Now())
+}
+
+// gathersUntil is 0 unless one trip is queued, which is better off waiting for those under way.
+func (q *queue) gathersUntil() clock.Time {
+	if q.ordinary() != 1 || !q.saturated() || q.withRoom(reading) == nil {
+		return 0
+	}
+	return q.lastOpened.Add(gatherTime)
+}
+
+func (q *queue) saturated() bool { return q.tripTime > saturatedAt*q.quickest }
+
+func (q *queue) push(l lane, t *trip) {
+	if q.waiting[l] = append(q.waiting[l], t); l != keeping {
+		q.lastOpened = clock.Now()
+	}
 }
 
 // pop takes the trip that is due. Reads and writes take turns.
@@ -89,7 +116,10 @@ func (q *queue) pop() *trip {
 	return t
 }
 
-func (q *queue) noteTrip(took time.Duration) { q.tripTime += (took - q.tripTime) / 8 }
+func (q *queue) noteTrip(took time.Duration) {
+	q.tripTime += (took - q.tripTime) / 8
+	q.quickest = min(took, cmp.Or(q.quickest+q.quickest/1024, took))
+}
 
 // congested reports whether a new read would wait too long.
 func (q *queue) congested(timeout time.Duration) bool {

@@ -12,9 +12,11 @@ const renewEvery = 500 * time.Millisecond
 
 // KeepAlive renews the leases until stop is called. One that is lost shows when it is released.
 func (s *Store) KeepAlive(leases ...Lease) (stop func()) {
-	return Renewing(func(ctx context.Context) {
+	r := &renewer{renew: func(ctx context.Context) {
 		_, _ = s.Renew(ctx, leases...) // the next tick tries again
-	})
+	}}
+	r.first = s.firstRenewals.After(r.run)
+	return r.stop
 }
 
 // Renew extends the leases or locks, and reports whether any is known to be lost.
@@ -37,7 +39,7 @@ func Renewing(renew func(context.Context)) (stop func()) {
 // renewer makes nothing more before the first renewal, since most holders are done by then.
 type renewer struct {
 	renew func(context.Context)
-	first *time.Timer
+	first interface{ Stop() bool }
 
 	begin  sync.Once
 	ctx    context.Context

@@ -15,9 +15,9 @@ import (
 var luaFiles embed.FS
 
 var (
-	acquireScript    = &partScript{assemble("common", "layout", "acquire"), false}
+	acquireScript    = &partScript{script: assemble("common", "layout", "acquire"), arity: 1, reads: true}
 	renewScript      = assemble("common", "layout", "entry", "renew")
-	releaseScript    = &partScript{assemble("common", "layout", "release"), true}
+	releaseScript    = &partScript{script: assemble("release_plain", "common", "layout", "release"), arity: 3}
 	invalidateScript = assemble("invalidate_plain", "common", "layout", "invalidate_marked", "invalidate")
 	putScript        = assemble("common", "layout", "entry", "put")
 	lockScript       = assemble("common", "layout", "entry", "lock")
@@ -37,7 +37,10 @@ var (
 	buildScript      = assemble("common", "bitmap", "build")
 )
 
-type script struct{ source, sha string }
+type script struct {
+	source string
+	sha    any // a string, made an argument once
+}
 
 // assemble puts the last file after the parts that it uses. Its first line names it, for SLOWLOG. Merely
 // defining entry.lua's functions costs Redis as much as a usual call, so short cuts come before it.
@@ -67,11 +70,8 @@ type call struct {
 	*redis.Cmd
 	script   *script // nil for a plain command
 	args     []any
-	key      string       // whose master it goes to
-	compose  func() *call // makes the above and write when it is sent, if they were not known before
-	deletion *deletion    // the keys that it is composed of, if it is shared
-	keys     int          // of a script
-	shared   *sharedCall  // likewise, for leases and fills
+	key      string   // whose master it goes to
+	composer composer // if the above are not known until it is sent
 	trip     *trip
 	carrier  *trip // the one that has last sent it
 	failure  error // of the call or its trip, once it has been awaited
@@ -87,7 +87,7 @@ type call struct {
 }
 
 func command(name, key string, args ...any) *call {
-	return &call{key: key, args: append([]any{name, key}, args...)}
+	return &call{key: key, args: append(append(make([]any, 0, 2+len(args)), name, key), args...)}
 }
 
 func (s *script) call(keys []string, args ...any) *call {
@@ -96,7 +96,7 @@ func (s *script) call(keys []string, args ...any) *call {
 	for _, key := range keys {
 		all = append(all, key)
 	}
-	return &call{script: s, key: keys[0], keys: len(keys), args: append(all, args...)}
+	return &call{script: s, key: keys[0], args: append(all, args...)}
 }
 
 func (c *call) command(ctx context.Context, withSource bool) *redis.Cmd {
@@ -115,7 +115,15 @@ func (c *call) command(ctx context.Context, withSource bool) *redis.Cmd {
 // NoRetry keeps go-redis from sending the command again when its reply is lost.
 func (c *call) NoRetry() bool { return c.once }
 
-// reply is a script's array. A missing or mistyped element reads as zero.
+// composer gives a call its script, arguments and write when it is sent.
+type composer interface{ compose(*transport) *call }
+
+type composeFunc func() *call
+
+func (f composeFunc) compose(*transport) *call { return f() }
+
+// reply is a script's array. A missing or mistyped element reads as zero. Usual cases return no array, since
+// Redis takes a buffer and a slower system call for one whose length it does not know at first.
 type reply []any
 
 func (c *call) reply() reply {
@@ -136,8 +144,10 @@ func (r reply) int(i int) int64 {
 }
 
 // number reads digits.
-func (r reply) number(i int) int64 {
-	n, _ := strconv.ParseInt(r.text(i), 10, 64)
+func (r reply) number(i int) int64 { return numberOf(r.text(i)) }
+
+func numberOf(digits string) int64 {
+	n, _ := strconv.ParseInt(digits, 10, 64)
 	return n
 }
 

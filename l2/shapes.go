@@ -48,25 +48,29 @@ func appendRecords(records []Record, raw string, pairsLeft int) []Record {
 
 // beside returns a record that holds r and other, and lasts as long as either.
 func (r *Record) beside(other *Record) Record {
-	pair := r.pairedWith(other.encode())
+	pair := r.pair()
+	pair.Payload = other.appendTo(r.appendAsFirst(make([]byte, 0, 4+r.storedSize()+other.storedSize())))
 	pair.LoadedAt = min(r.LoadedAt, other.LoadedAt) // a late write spares it only if it would spare both
 	if pair.ExpiresAt = max(r.ExpiresAt, other.ExpiresAt); r.ExpiresAt == 0 || other.ExpiresAt == 0 {
 		pair.ExpiresAt = 0
 	}
-	return *pair
+	return pair
 }
 
-func (r *Record) withAnnex() *Record {
-	bare := *r
+func (r *Record) appendWithAnnex(b []byte) []byte {
+	pair, bare := r.pair(), *r
 	bare.Annex = nil
-	return bare.pairedWith(append([]byte(annexMark), r.Annex...))
+	return seal(append(append(bare.appendAsFirst(pair.appendHead(b)), annexMark...), r.Annex...), len(b))
 }
 
-func (r *Record) pairedWith(second []byte) *Record {
-	first := r.encode()
-	payload := binary.BigEndian.AppendUint32(make([]byte, 0, 4+len(first)+len(second)), uint32(len(first)))
-	return &Record{
-		Shape: pairShape, Stamp: r.Stamp, LoadedAt: r.LoadedAt, StaleAt: r.StaleAt, ExpiresAt: r.ExpiresAt,
-		Payload: append(append(payload, first...), second...),
-	}
+// pair is the head of a pair whose first record is r.
+func (r *Record) pair() Record {
+	return Record{Shape: pairShape, Stamp: r.Stamp, LoadedAt: r.LoadedAt, StaleAt: r.StaleAt, ExpiresAt: r.ExpiresAt}
+}
+
+// appendAsFirst adds the record after its length.
+func (r *Record) appendAsFirst(b []byte) []byte {
+	longer := r.appendTo(append(b, 0, 0, 0, 0))
+	binary.BigEndian.PutUint32(longer[len(b):], uint32(len(longer)-len(b)-4))
+	return longer
 }

@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/tiercache/tiercache/internal/chance"
+	"github.com/tiercache/tiercache/internal/clock"
 )
 
 // usualDialTimeout is go-redis's.
@@ -40,11 +41,12 @@ type Store struct {
 	Clock Clock
 
 	*transport
+	firstRenewals clock.Delay
 }
 
 // New checks that the client is of a kind that can keep the cache's promises. It does no I/O.
 func New(cfg Config) (*Store, error) {
-	s, db := &Store{transport: &transport{cfg: cfg}}, 0
+	s, db := &Store{transport: &transport{cfg: cfg}, firstRenewals: clock.Delay{By: renewEvery}}, 0
 	s.single = &pipe{transport: s.transport}
 	s.largeTurns = semaphore.NewWeighted(largeAtOnce)
 	switch c := cfg.Redis.(type) {
@@ -53,7 +55,7 @@ func New(cfg Config) (*Store, error) {
 			return nil, errors.New("the Redis client is a nil *redis.Client")
 		}
 		s.single.server.Store(c)
-		db, s.dialTimeout = c.Options().DB, c.Options().DialTimeout
+		db, s.dialTimeout, s.punctual = c.Options().DB, c.Options().DialTimeout, isPunctual(c.Options(), cfg.Timeout)
 	case *redis.ClusterClient:
 		if c == nil {
 			return nil, errors.New("the Redis client is a nil *redis.ClusterClient")
@@ -80,7 +82,7 @@ func New(cfg Config) (*Store, error) {
 }
 
 // Key is the Redis key of an entry.
-func (s *Store) Key(cache, text string) string { return s.cfg.Prefix + ":" + cache + ":" + text }
+func (t *transport) Key(cache, text string) string { return t.cfg.Prefix + ":" + cache + ":" + text }
 
 // internalKey cannot be an entry's key, since no cache name holds a '#'.
 func (t *transport) internalKey(name string) string { return t.cfg.Prefix + ":#" + name }
@@ -103,7 +105,9 @@ func NewToken() Token { return Token(hex(chance.Draw.Uint64() | 1)) }
 // nobody is the Token of a guard that has no holder.
 const nobody Token = "0000000000000000"
 
-func hex(n uint64) string { return base16.EncodeToString(binary.BigEndian.AppendUint64(nil, n)) }
+func hex(n uint64) string {
+	return string(base16.AppendEncode(make([]byte, 0, 16), binary.BigEndian.AppendUint64(make([]byte, 0, 8), n)))
+}
 
 func digits(n int64) string { return string(appendDigits(make([]byte, 0, 20), n)) }
 

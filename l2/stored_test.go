@@ -35,12 +35,15 @@ var _ = ginkgo.Describe("In a real Redis", func() {
 	read := func() Entry { return Must(store.Read(key).Entry()) }
 	acquire := func(seen Entry, terms Terms) LeaseReply {
 		ginkgo.GinkgoHelper()
-		grant := store.AcquireEach(ctx, terms, []LeaseRequest{{Key: key, Seen: seen}})[0]
-		return Must(grant, grant.Err)
+		asked := []LeaseRequest{{Key: key, Seen: seen}}
+		store.AcquireEach(ctx, terms, asked)
+		return Must(asked[0].Reply, asked[0].Reply.Err)
 	}
 	settle := func(lease Lease, action Action, record Record) {
 		ginkgo.GinkgoHelper()
-		Expect(store.ReleaseEach(ctx, []Release{{Lease: lease, Action: action, Record: record}})).To(Equal([]Result{{Held: true}}))
+		releases := []Release{{Lease: lease, Action: action, Record: record}}
+		store.ReleaseEach(ctx, releases)
+		Expect(releases[0].Held, releases[0].Err).To(BeTrue())
 	}
 
 	for name, golden := range goldenNames {
@@ -83,6 +86,19 @@ var _ = ginkgo.Describe("In a real Redis", func() {
 			}
 		})
 	}
+
+	ginkgo.It("a fill that nothing has disturbed reads no clock, and ends at its record's millisecond", func() {
+		lease, ends := acquire(Entry{}, Terms{}).Lease, Time(now()/1000*1000+time.Hour.Microseconds())
+		Must(rdb.ConfigResetStat(ctx).Result())
+		settle(lease, Fill, Record{ExpiresAt: ends, Payload: []byte("value")})
+		Expect(rdb.Info(ctx, "commandstats").Result()).NotTo(ContainSubstring("cmdstat_time"))
+		Expect(rdb.Do(ctx, "pexpiretime", key).Int64()).To(BeEquivalentTo(ends / 1000))
+	})
+
+	ginkgo.It("a fill that comes after its record's end leaves nothing", func() {
+		settle(acquire(Entry{}, Terms{}).Lease, Fill, Record{ExpiresAt: Time(now() - 1000), Payload: []byte("value")})
+		Expect(rdb.Exists(ctx, key).Result()).To(BeZero())
+	})
 
 	for kind, verdict := range map[string]Status{"L": Busy, "T": Busy, "W": Locked, "R": Resting, "-": Granted} {
 		ginkgo.It("the scripts obey a guard of kind "+kind, func() {

@@ -22,6 +22,7 @@ type transport struct {
 	cfg       Config
 	channel   string
 	cluster   *redis.ClusterClient
+	punctual  bool         // see isPunctual
 	members   atomic.Int64 // as last counted
 	mapped    atomic.Bool  // the cluster has a slot map, so finding a master does no I/O
 	suspended atomic.Bool
@@ -89,24 +90,18 @@ func (t *transport) pipeAt(master string) *pipe {
 
 // do runs the calls, gives each its failure, and returns the first. They are sent even if ctx has ended.
 func (t *transport) do(ctx context.Context, calls ...*call) error {
-	if len(calls) != 1 || !t.doHere(ctx, calls) {
+	lone := len(calls) == 1 && calls[0].size < LargeSize && !calls[0].once
+	if !lone || !t.single.takeIdle(ctx) || !t.single.callHere(ctx, calls[0]) {
 		t.enqueue(ctx, calls)
 	}
 	return await(ctx, calls)
 }
 
-// doHere reports whether a lone call has been run on its caller's goroutine.
-func (t *transport) doHere(ctx context.Context, lone []*call) bool {
-	c := lone[0]
-	if c.size >= LargeSize || c.once || !t.single.takeIdle(ctx) {
-		return false
-	}
-	c.trip = &trip{calls: lone}
-	return t.single.sendHere(ctx, c.trip)
-}
-
 // enqueue hands each pipe its calls at once, so that they share a round trip.
 func (t *transport) enqueue(ctx context.Context, calls []*call) {
+	if len(calls) == 0 {
+		return
+	}
 	byPipe := make(map[*pipe][]*call, 1)
 	for _, c := range calls {
 		if p := t.pipeTo(c.key); c.size < LargeSize {

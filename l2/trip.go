@@ -31,6 +31,9 @@ type trip struct {
 	behind error // ErrBehind, if the entries read must not be used
 }
 
+// direct is true of a trip that its only caller makes, while no other is under way.
+func (t *trip) direct() bool { return t.done == nil }
+
 func newTrip(calls ...*call) *trip { return &trip{calls: calls, done: make(chan struct{})} }
 
 func (t *trip) items() int { return len(t.keys) + len(t.calls) + t.merged }
@@ -39,7 +42,7 @@ func (t *trip) hasRoom() bool { return t.items() < maxTripItems && t.size < maxT
 
 // wait returns the trip's error, or ctx's.
 func (t *trip) wait(ctx context.Context) error {
-	if t.done != nil {
+	if !t.direct() {
 		if err := tasks.Await(ctx, t.done); err != nil {
 			return err
 		}

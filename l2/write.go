@@ -2,6 +2,7 @@ package l2
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/tiercache/tiercache/internal/clock"
@@ -22,7 +23,7 @@ type Result struct {
 	Err      error
 	Lock     Lease         // LockEach: granted, unless Busy
 	Busy     time.Duration // LockEach: for how long another may keep the key
-	Held     bool          // InvalidateEach, ReleaseEach: the lock or lease had been held throughout
+	Held     bool          // InvalidateEach: the lock had been held throughout
 	Holder   int64         // LockEach: tells that one from the next
 	Mark     KeyMark       // InvalidateEach, PushMarks: the one that Change.Lag has left
 	SparedAt clock.Time    // InvalidateEach: when Change.Spare had the record left, or 0
@@ -53,7 +54,12 @@ func (s *Store) invalidation(change Change) *call {
 // those of concurrent callers.
 func (s *Store) InvalidateEach(ctx context.Context, changes []Change) []Result {
 	calls := make([]*call, len(changes))
-	if !s.invalidateHere(ctx, changes, calls) {
+	if len(changes) == 1 && s.single.takeIdle(ctx) {
+		if c := s.invalidation(changes[0]); s.single.callHere(ctx, c) {
+			calls[0] = c
+		}
+	}
+	if slices.Contains(calls, nil) {
 		s.enqueueInvalidations(ctx, changes, calls)
 	}
 	results := make([]Result, len(changes))
@@ -63,18 +69,6 @@ func (s *Store) InvalidateEach(ctx context.Context, changes []Change) []Result {
 		}
 	}
 	return results
-}
-
-func (s *Store) invalidateHere(ctx context.Context, changes []Change, calls []*call) (done bool) {
-	if len(changes) != 1 || !s.single.takeIdle(ctx) {
-		return false
-	}
-	calls[0] = s.invalidation(changes[0])
-	calls[0].trip = &trip{calls: calls}
-	if done = s.single.sendHere(ctx, calls[0].trip); !done {
-		calls[0] = nil
-	}
-	return done
 }
 
 func (s *Store) enqueueInvalidations(ctx context.Context, changes []Change, calls []*call) {

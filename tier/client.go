@@ -79,7 +79,8 @@ type Client struct {
 	clock       *clock.Coarse
 	derived     derive.Graph
 	tasks       *tasks.Group
-	writes      *tasks.Group // the running Updates
+	writes      *tasks.Group   // the running Updates
+	workers     *tasks.Workers // for its caches
 
 	mu     sync.Mutex
 	caches map[string]*core // nil once closed
@@ -107,6 +108,9 @@ func Open(opts Options) (*Client, error) {
 	}
 	c := &Client{node: node, loadContext: opts.LoadContext, outageGrace: cmp.Or(opts.OutageGrace, 5*time.Second), clock: clock.NewCoarse(),
 		tasks: tasks.NewGroup(), writes: tasks.NewGroup(), caches: map[string]*core{}}
+	if node.Remote != nil { // a LocalOnly Client has no goroutine between calls
+		c.workers = new(tasks.Workers)
+	}
 	c.home = newHome(opts.Redis, prefix, c)
 	return c, nil
 }
@@ -151,6 +155,7 @@ func (c *Client) DeleteTags(ctx context.Context, tags ...string) error {
 func (c *Client) Close(ctx context.Context) error {
 	unfinished := c.writes.Drain(ctx)
 	return c.tasks.Close(ctx, func(drain func() error) error {
+		defer c.workers.Close()
 		c.home.Close(ctx)
 		c.mu.Lock()
 		caches := slices.Collect(maps.Values(c.caches))

@@ -72,6 +72,7 @@ func (c *core) assemble(p parts) {
 	node := c.client.node
 	c.fleet, c.tasks, c.source = c.joinFleet(p), tasks.NewGroup(), sync.OnceValue(c.becomeSource)
 	c.writes, c.fleet.LockPatience = tasks.NewGroup(), c.loadTimeout+fetch.TakeoverTime
+	c.tasks.Workers = c.client.workers
 	c.membership.Store(c.fleet.Membership)
 	c.table = &copies.Table{Lifetimes: c.Lifetimes, Store: p.store, Judge: c.fleet.Judge, Equal: p.values.Equal, Membership: &c.membership}
 	c.table.Open()

@@ -29,10 +29,7 @@ func (c *Cache[K, V]) TryGet(key K) (value V, ok bool) {
 func (k *keyed[K]) try(key K) *copies.Item {
 	it, now := k.store.Find(key), clock.Now()
 	if !k.table.Servable(it, now) {
-		if own, err := k.own(key); err == nil { // Get reports a bad key
-			k.fetcher.Start(own)
-		}
-		return nil
+		return k.tryLater(key)
 	}
 	a := k.table.Hit(it, now)
 	k.count(a)
@@ -41,6 +38,22 @@ func (k *keyed[K]) try(key K) *copies.Item {
 	}
 	if !a.Stale && now >= k.keeper.RenewAt(it) && it.ClaimRenewal() {
 		k.keeper.Renew(k.store.KeyOf(it))
+	}
+	return it
+}
+
+// tryLater starts the fetch of a key that L1 cannot serve, unless a Get has just been given its value.
+func (k *keyed[K]) tryLater(key K) *copies.Item {
+	own, err := k.own(key)
+	if err != nil { // Get reports a bad key
+		return nil
+	}
+	it := k.fetcher.Try(own)
+	if it == nil {
+		return nil
+	}
+	if k.count(copies.Answer{Source: copies.FromL1}); it.NotFound {
+		return nil
 	}
 	return it
 }

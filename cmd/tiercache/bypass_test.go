@@ -8,7 +8,6 @@ import (
 	. "github.com/onsi/gomega"
 	"github.com/onsi/gomega/gbytes"
 
-	. "github.com/tiercache/tiercache/testkit/harness"
 	"github.com/tiercache/tiercache/testkit/testenv"
 )
 
@@ -79,7 +78,7 @@ var _ = Describe("bypass", func() {
 		})
 
 		DescribeTable("changes nothing when given", func(args, phrase string) {
-			Must(w.players().Get(ctx, 7))
+			fill(w.players(), 7)
 			Expect(w.run(strings.Fields("bypass " + args)...)).To(failsWith(exitUsage, phrase))
 			Expect(w.inspect(0).State).To(Equal("fresh"))
 		},

@@ -174,7 +174,7 @@ var _ = Describe("connecting", func() {
 		client := redis.NewUniversalClient(options)
 		DeferCleanup(client.Close)
 		players := cacheOf[int64](w, w.open(client), "player")
-		Must(players.Get(ctx, 7))
+		fill(players, 7)
 		w.gold.Store(50)
 
 		Expect(w.run("delete", "player", "7", "--cert", file)).To(failsWith(exitUnavailable, "--cacert"))

@@ -84,7 +84,7 @@ var _ = Describe("doctor", func() {
 			Eventually(players.Stats).Should(HaveField("FilterReady", true))
 			Expect(players.Update(ctx, 7, func(context.Context) error { return nil })).To(Succeed())
 			Expect(server.DeleteTags(ctx, "all")).To(Succeed())
-			Must(players.Get(ctx, 7))
+			fill(players, 7)
 			Expect(w.inspect(0).State).To(Equal("fresh"))
 			Expect(w.doctor(0)).To(And(says("permissions", "ok", ""), says("log", "warn", "INFO is not allowed")))
 			for _, master := range w.redis.Masters() {
@@ -101,7 +101,7 @@ var _ = Describe("doctor", func() {
 		It("passes the manual's ACL, under which every command works", func() {
 			w.asUser(w.manualRules()...)
 			server := w.instance(func(o *redis.UniversalOptions) { o.Username, o.Password = w.prefix, "pw" })
-			Must(cacheOf[int64](w, server.Client, "player", func(c *playerConfig) { c.Strong = true }).Get(ctx, 7))
+			fill(cacheOf[int64](w, server.Client, "player", func(c *playerConfig) { c.Strong = true }), 7)
 			Expect(w.doctor(0)).To(And(says("permissions", "ok", ""), says("caches", "ok", "player"), says("log", "ok", "term 1"), says("members", "ok", "1 instance"),
 				Not(says("round trip", "unchecked", ""))))
 			w.watch("player")

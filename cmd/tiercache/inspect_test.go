@@ -32,7 +32,7 @@ var _ = Describe("inspect", func() {
 	onEachTopology(func(w *world) {
 		It("shows a fresh value with its age, time left, size and tags", func() {
 			start := time.Now()
-			Must(w.players().Get(ctx, 7))
+			fill(w.players(), 7)
 			found := w.inspect(0)
 			slack := time.Since(start).Milliseconds() + 2
 
@@ -48,16 +48,16 @@ var _ = Describe("inspect", func() {
 		It("shows what has voided an entry that is still in Redis", func() {
 			server := w.instance()
 			players := cacheOf[int64](w, server.Client, "player")
-			Must(players.Get(ctx, 7))
+			fill(players, 7)
 			Expect(server.DeleteTags(ctx, "of:7", "of:8")).To(Succeed())
 			Expect(w.inspect(exitNo)).To(And(HaveField("State", "void"), HaveField("Entry.VoidedTags", []string{"of:7"})))
 
-			Must(players.Get(ctx, 7))
+			fill(players, 7)
 			Expect(w.inspect(0).State).To(Equal("fresh"))
 			Expect(players.Clear(ctx)).To(Succeed())
 			Expect(w.inspect(exitNo)).To(And(HaveField("State", "void"), HaveField("Entry.VoidedBy", "clear")))
 
-			Must(players.Get(ctx, 7))
+			fill(players, 7)
 			Expect(server.Close(ctx)).To(Succeed()) // or it would restore the record
 			Must(w.redis.Client.Del(ctx, w.prefix+":#control").Result())
 			Expect(w.inspect(exitNo)).To(And(HaveField("State", "void"), HaveField("Entry.VoidedBy", "epoch")))
@@ -68,7 +68,7 @@ var _ = Describe("inspect", func() {
 		w := on(testenv.Standalone)
 
 		It("reads the key as people type it, and prints rows", func() {
-			Must(w.players(func(c *playerConfig) { c.L2TTL = tier.Forever }).Get(ctx, 7))
+			fill(w.players(func(c *playerConfig) { c.L2TTL = tier.Forever }), 7)
 			Expect(w.run("inspect", "player", " 007").Out).To(MatchRegexp(`^key +` + w.prefix + `:player:7
 state +fresh
 lease +none
@@ -101,7 +101,7 @@ $`))
 			Expect(w.inspect(exitNo).State).To(Equal("absent"))
 			Expect(w.redis.Client.Set(ctx, w.prefix+":player:7", "foreign", 0).Err()).To(Succeed())
 			Expect(w.inspect(exitNo).State).To(Equal("absent"))
-			Expect(players.Get(ctx, 7)).Error().To(MatchError(tier.ErrNotFound))
+			fill(players, 7)
 			Expect(w.inspect(0)).To(And(HaveField("State", "not-found"), HaveField("Entry.Value", BeNil())))
 		})
 
@@ -112,7 +112,7 @@ $`))
 				c.LoadTimeout = time.Minute
 				c.Load = func(context.Context, int64) (player, error) { look(); return player{}, nil }
 			})
-			Must(players.Get(ctx, 7))
+			fill(players, 7)
 			Expect(<-during).To(And(HaveField("Code", exitNo), HaveField("Out", MatchRegexp(`state +loading\nlease +held`))))
 			Expect(players.Update(ctx, 7, func(context.Context) error { look(); return nil })).To(Succeed())
 			Expect(<-during).To(And(HaveField("Code", exitNo), HaveField("Out", MatchRegexp(`state +locked\nlock +held`))))
@@ -120,12 +120,12 @@ $`))
 
 		It("shows both shapes of a value during a deploy, the later first", func() {
 			server := w.instance()
-			Must(cacheOf[int64](w, server.Client, "player").Get(ctx, 7))
+			fill(cacheOf[int64](w, server.Client, "player"), 7)
 			Eventually(func() millis { return w.inspect(0).Entry.Age }).Should(BeNumerically(">", 2))
 			w.gold.Store(5)
-			Must(w.players(func(c *playerConfig) {
+			fill(w.players(func(c *playerConfig) {
 				c.Version, c.Tags = 2, func(int64, player) []string { return []string{"new"} }
-			}).Get(ctx, 7))
+			}), 7)
 
 			found := w.inspect(0)
 			Expect(found.Entry.Value).To(MatchJSON(`{"Name": "7", "Gold": 5}`))
@@ -140,7 +140,7 @@ $`))
 		})
 
 		It("shows a value that has an annex", func() {
-			Must(w.players().Get(ctx, 7))
+			fill(w.players(), 7)
 			store := w.store()
 			record := Must(store.Read(store.Key("player", "7")).Entry()).Records()[0]
 			record.Annex = []byte("zones")
@@ -161,13 +161,13 @@ $`))
 		})
 
 		It("says when the codec cannot be shown as JSON", func() {
-			Must(w.players(func(c *playerConfig) { c.Codec = privateCodec{codec.JSON()} }).Get(ctx, 7))
+			fill(w.players(func(c *playerConfig) { c.Codec = privateCodec{codec.JSON()} }), 7)
 			Expect(w.run("inspect", "player", "7").Out).To(ContainSubstring("cannot be shown as JSON; the codec is private"))
 		})
 
 		It("escapes keys, tags and values, and keeps their JSON exact", func() {
 			const key = "a\x1b[2J\u009b\u202e\U000e0041\n龙"
-			Must(cacheOf[string](w, w.instance().Client, "name").Get(ctx, key))
+			fill(cacheOf[string](w, w.instance().Client, "name"), key)
 			text, data := w.run("inspect", "name", key), w.run("inspect", "name", key, "--json")
 			for _, result := range []outcome{text, data} {
 				Expect(result.Out).To(ContainSubstring("龙"))

@@ -52,7 +52,7 @@ var _ = Describe("Among the members", func() {
 		server := w.instance()
 		cacheOf[int64](w, server.Client, "player")
 		guilds := cacheOf[int64](w, server.Client, "guild")
-		Must(guilds.Get(ctx, 7))
+		fill(guilds, 7)
 		settings := Must(w.redis.Client.HGet(ctx, table(), "settings").Result()) // where a refresh is ordered
 		for _, command := range []string{"inspect guild 7", "delete player 7", "delete --tag of:8", "clear player", "bypass player --for 1m"} {
 			Expect(w.run(strings.Fields(command)...)).To(HaveField("Code", 0), command)
@@ -61,7 +61,7 @@ var _ = Describe("Among the members", func() {
 			Expect(members).To(HaveLen(1), command)
 		}
 		Expect(w.redis.Client.HGet(ctx, table(), "settings").Result()).To(Equal(settings))
-		Must(guilds.Get(ctx, 7))
+		fill(guilds, 7)
 		Expect(guilds.Stats()).To(And(HaveField("Loads", BeEquivalentTo(1)), HaveField("StaleAnswers", BeZero())))
 	})
 

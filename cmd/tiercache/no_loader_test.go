@@ -46,7 +46,7 @@ var _ = Describe("On a NoLoader cache", func() {
 	})
 
 	It("inspect shows a value that has outlived an epoch, which voids one that has a loader", func() {
-		Must(cacheOf[int64](w, server.Client, "guild").Get(ctx, 7))
+		fill(cacheOf[int64](w, server.Client, "guild"), 7)
 		Expect(server.Close(ctx)).To(Succeed())
 		known := Must(store.Beat(ctx, l2.Pulse{})).Stamp
 		Expect(Must(store.Beat(ctx, l2.Pulse{Known: known, Spoilt: known.Epoch})).Stamp.Epoch).To(BeNumerically(">", known.Epoch))

@@ -159,6 +159,13 @@ func gold[K comparable](cache *tier.Cache[K, player], key K) func() int64 {
 	return func() int64 { return Must(cache.Get(ctx, key)).Gold }
 }
 
+// fill reads keys into both tiers. The second read waits for Redis to have them.
+func fill[K comparable](cache *tier.Cache[K, player], keys ...K) {
+	GinkgoHelper()
+	Must(cache.GetMany(ctx, keys))
+	Must(cache.GetMany(ctx, keys))
+}
+
 // outcome is what a run of the command left.
 type outcome struct {
 	Code     int

@@ -19,7 +19,7 @@ var _ = Describe("delete and clear", func() {
 	onEachTopology(func(w *world) {
 		It("reach an instance's L1, and spare what was not named", func() {
 			players := w.players()
-			Must(players.GetMany(ctx, []int64{-1, 2, 3, 4}))
+			fill(players, -1, 2, 3, 4)
 			w.gold.Store(50)
 
 			Expect(w.run("delete", "player", "--", "-1", "02")).To(prints("deleted 2 keys of player"))
@@ -86,7 +86,7 @@ var _ = Describe("delete and clear", func() {
 		})
 
 		It("change nothing for a user who lacks a permission, and name it", func() {
-			Must(w.players().Get(ctx, 7))
+			fill(w.players(), 7)
 			operator := w.url
 			w.asUser("~*", "&*", "+@all", "-hdel")
 			Expect(w.run("delete", "player", "7")).To(And(failsWith(exitUnavailable), HaveField("Err", HaveSuffix("+hdel\n"))))
@@ -95,7 +95,7 @@ var _ = Describe("delete and clear", func() {
 		})
 
 		It("do not report success for a write that Redis refused", func() {
-			Must(w.players().Get(ctx, 7))
+			fill(w.players(), 7)
 			w.asUser("~"+w.prefix+":#*", "&*", "+@all") // enough to join
 			Expect(w.run("delete", "player", "7", "--timeout", "1s")).To(failsWith(exitUnconfirmed, "0 of 1 key confirmed", "run the command again"))
 		})
@@ -117,8 +117,8 @@ var _ = Describe("delete and clear", func() {
 		w := on(testenv.Standalone)
 		BeforeEach(func() {
 			server := w.instance()
-			Must(cacheOf[int64](w, server.Client, "player").GetMany(ctx, []int64{7, 8}))
-			Must(cacheOf[string](w, server.Client, "name").GetMany(ctx, []string{"7", "8"}))
+			fill(cacheOf[int64](w, server.Client, "player"), 7, 8)
+			fill(cacheOf[string](w, server.Client, "name"), "7", "8")
 		})
 		left := func(cache string) int64 {
 			return Must(w.redis.Client.Exists(ctx, w.prefix+":"+cache+":7", w.prefix+":"+cache+":8").Result())

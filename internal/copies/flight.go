@@ -1,14 +1,12 @@
 package copies
 
 import (
-	"context"
 	"hash/maphash"
 	"sync"
 	"sync/atomic"
 
 	"github.com/tiercache/tiercache/internal/clock"
 	"github.com/tiercache/tiercache/internal/fleet/validity"
-	"github.com/tiercache/tiercache/internal/tasks"
 )
 
 // Flight is one attempt to get a key's value, shared by everyone here who wants it meanwhile.
@@ -23,11 +21,14 @@ type Flight struct {
 	Loading  atomic.Bool // its value is being read from the database, or from sources
 	Admitted atomic.Bool // it has its permit, so it waits for no other load
 
-	seq    validity.Seq // when it began
-	shard  *shard
-	older  *Flight // the key's next registered flight
-	done   chan struct{}
-	answer Answer
+	seq   validity.Seq // when it began
+	shard *shard
+	older *Flight // the key's next registered flight
+
+	leaderAnswered, ended milestone
+	given                 *Item // to the leader, before the end
+	givenTags             []string
+	answer                Answer
 }
 
 // Kind says who may join a flight.
@@ -62,7 +63,7 @@ func (t *Table) Join(f *Flight) *Flight {
 	if shared := t.joinable(s, f.Text, f.Kind); shared != nil {
 		return shared
 	}
-	f.seq, f.shard, f.done = t.Judge.Seq(), s, make(chan struct{})
+	f.seq, f.shard = t.Judge.Seq(), s
 	if f.Kind != Detached && t.Judge.InRoster() {
 		if s.flights == nil {
 			s.flights = map[string]*Flight{}
@@ -147,22 +148,4 @@ func (f *Flight) Withdraw() {
 	f.shard.mu.Lock()
 	defer f.shard.mu.Unlock()
 	f.shard.unregister(f.Text, f.is)
-}
-
-// Finish ends the flight.
-func (f *Flight) Finish(a Answer) {
-	f.Withdraw()
-	f.answer = a
-	close(f.done)
-}
-
-// EndsBefore reports whether the flight ends before ctx does.
-func (f *Flight) EndsBefore(ctx context.Context) bool { return tasks.Await(ctx, f.done) == nil }
-
-// Wait returns the flight's answer, or ctx's error.
-func (f *Flight) Wait(ctx context.Context) Answer {
-	if err := tasks.Await(ctx, f.done); err != nil {
-		return Answer{Err: err}
-	}
-	return f.answer
 }

@@ -2,6 +2,7 @@ package fetch
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/tiercache/tiercache/internal/clock"
@@ -11,10 +12,10 @@ import (
 
 // backend is what stands between L1 and the loader: Redis, or nothing.
 type backend interface {
-	// Look gives an outcome for each miss from what is already stored. It returns when ctx ends.
-	Look(ctx context.Context, req *request, batch []*miss) []outcome
-	// Acquire asks for each key's lease, the right to load it.
-	Acquire(req *request, batch []*miss) []outcome
+	// Look gives each miss an outcome from what is already stored. It returns when ctx ends.
+	Look(ctx context.Context, req *request, batch []*miss)
+	// Acquire asks for each key's lease, the right to load it, and gives each miss an outcome.
+	Acquire(req *request, batch []*miss)
 	// Hold keeps leases alive until stop is called, and says what they mean for the loader's own reads.
 	Hold(batch []*miss) (rules scope.Rules, stop func())
 	// Fill ends leases with what was loaded. It gives each result its status, and its time in L1.
@@ -42,7 +43,7 @@ const (
 	rerouted                 // go on by outcome.backend
 	queued                   // likewise, but by itself, since it has to wait
 	interrupted              // the caller left during the step
-	handedOn                 // another goroutine sees it through
+	handedOn                 // look again by itself, since that may have to wait
 )
 
 // found answers with an item that is new to L1.
@@ -59,10 +60,22 @@ func (m *miss) needs(why Reason) outcome {
 func failed(err error) outcome { return outcome{state: answered, answer: failure(err)} }
 
 // each gives every miss the outcome of a step.
-func each(batch []*miss, step func(*miss) outcome) []outcome {
-	outcomes := make([]outcome, len(batch))
-	for i, m := range batch {
-		outcomes[i] = step(m)
+func each(batch []*miss, step func(*miss) outcome) {
+	for _, m := range batch {
+		m.outcome = step(m)
 	}
-	return outcomes
+}
+
+// inState returns the misses whose outcome has one of the states. That is often all of them, which needs no copy.
+func inState(batch []*miss, states ...state) (some []*miss) {
+	for i, m := range batch {
+		switch {
+		case !slices.Contains(states, m.outcome.state):
+		case len(some) == i:
+			some = batch[: i+1 : i+1]
+		default:
+			some = append(some, m)
+		}
+	}
+	return some
 }

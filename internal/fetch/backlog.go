@@ -23,7 +23,7 @@ const (
 var errBacklogFull = fmt.Errorf("%w: too many refreshes are waiting for MaxLoads", admit.ErrOverloaded)
 
 type backlog struct {
-	begun chan struct{} // has an element for each that has left the list, and not ended
+	begun chan struct{} // has an element for each that has left the list, and is yet to have its lease
 
 	mu       sync.Mutex
 	waiting  list.List // of *refresh
@@ -72,12 +72,14 @@ func (f *Fetcher) drain() {
 		f.backlog.begun <- struct{}{}
 		permit, err := f.permitBeforeLease(req, loadPermit{})
 		f.Tasks.Go(func() {
-			defer func() { <-f.backlog.begun }()
+			var granted grant
 			if err != nil {
 				fail(batch, err)
 			} else {
-				f.acquire(req, permit, batch)
+				granted = f.acquire(req, permit, batch)
 			}
+			<-f.backlog.begun
+			f.loadAndFill(req, granted)
 		})
 	}
 }

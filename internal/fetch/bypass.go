@@ -15,12 +15,12 @@ func (f *Fetcher) route(req *request) {
 	}
 }
 
-func (bypassed) Look(_ context.Context, _ *request, batch []*miss) []outcome {
-	return each(batch, func(m *miss) outcome { return m.needs(bypass) })
+func (bypassed) Look(_ context.Context, _ *request, batch []*miss) {
+	each(batch, func(m *miss) outcome { return m.needs(bypass) })
 }
 
 // Acquire grants at once, since a writer's lock only keeps old values from being cached.
-func (b bypassed) Acquire(_ *request, batch []*miss) []outcome { return each(batch, b.grant) }
+func (b bypassed) Acquire(_ *request, batch []*miss) { each(batch, b.grant) }
 
 func (b bypassed) Fill(_ *request, _ []*miss, results []loaded) {
 	for i := range results {

@@ -18,8 +18,8 @@ type derived struct {
 	graph *derive.Graph
 }
 
-func (b derived) Look(ctx context.Context, req *request, batch []*miss) []outcome {
-	return each(batch, func(m *miss) outcome {
+func (b derived) Look(ctx context.Context, req *request, batch []*miss) {
+	each(batch, func(m *miss) outcome {
 		old, now := b.Table.Copy(m.Key), clock.Now()
 		d, _ := old.Basis().(*derive.Derivation)
 		switch {
@@ -30,8 +30,6 @@ func (b derived) Look(ctx context.Context, req *request, batch []*miss) []outcom
 		case !b.Table.Satisfies(old, req.want, now):
 			return m.needs(wasStale)
 		case len(batch) > 1: // a recheck may wait for Redis, or for another key of the batch
-			b.detach(req)
-			b.Tasks.Go(func() { b.resolve(req, steps{look: []*miss{m}}) })
 			return outcome{state: handedOn}
 		case req.trust == trustRedisOnceSynced:
 			return b.recheck(ctx, req, m, old, d, derive.All)

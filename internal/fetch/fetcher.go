@@ -58,7 +58,8 @@ type Fetcher struct {
 	warming  policy
 	backlog  backlog
 	futility futility
-	failing  atomic.Bool // the last load here has failed
+	filling  atomic.Int64 // flights whose leaders have been answered early
+	failing  atomic.Bool  // the last load here has failed
 }
 
 // Open readies a Fetcher whose exported fields are set. remote is nil if there is no Redis.

@@ -22,7 +22,11 @@ func (f *Fetcher) Reload(key copies.Key) (load func() *copies.Item, err error) {
 	return func() *copies.Item {
 		m := newMiss(req, key)
 		m.reason, m.began = verification, clock.Now()
-		result := f.load(req, permit, scope.Rules{AskRedis: !f.Table.OnlyCopy}, []*miss{m})[0]
+		ended := make(chan loaded, 1)
+		f.Tasks.Go(func() {
+			f.load(req, permit, scope.Rules{AskRedis: !f.Table.OnlyCopy}, []*miss{m}, func(results []loaded) { ended <- results[0] })
+		})
+		result := <-ended
 		if result.err != nil || result.outdated {
 			return nil
 		}
@@ -39,7 +43,8 @@ func (f *Fetcher) Stored(key copies.Key) (it *copies.Item, sure bool) {
 	m := newMiss(req, key)
 	m.Kind = copies.Detached
 	defer f.Table.Join(&m.Flight).Withdraw()
-	switch o := req.backend.Look(req.ctx, req, []*miss{m})[0]; {
+	req.backend.Look(req.ctx, req, []*miss{m})
+	switch o := m.outcome; {
 	case o.state == answered:
 		return o.answer.Item, o.answer.Err == nil
 	case o.state == needsFilter && f.Fleet.Filtered && f.Fleet.Filter.Rejects(req.ctx, []string{key.Text})[0]:

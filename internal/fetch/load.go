@@ -12,33 +12,31 @@ import (
 	"github.com/tiercache/tiercache/internal/tasks"
 )
 
-// load makes one loader call for the misses' keys. It returns by LoadTimeout, but a loader that
-// ignores its context keeps its permit until it does return.
-func (f *Fetcher) load(req *request, permit loadPermit, rules scope.Rules, batch []*miss) []loaded {
+// load makes one loader call for the misses' keys, on this goroutine. then has the results by LoadTimeout,
+// though a loader that ignores its context keeps the goroutine and its permit until it does return.
+func (f *Fetcher) load(req *request, permit loadPermit, rules scope.Rules, batch []*miss, then func([]loaded)) {
 	rules.NoWait = rules.NoWait || req.rules.NoWait
 	inside, err := scope.Load(req.in, rules, f.Fleet, textsOf(batch))
 	if err != nil {
 		permit.giveBack()
-		return failures(err, len(batch))
+		then(failures(err, len(batch)))
+		return
 	}
-	defer inside.End()
 	began := clock.Now()
 	ctx, cancel := context.WithTimeout(inside.Inside(req.values), permit.deadline.Sub(began))
-	defer cancel()
-
-	var results []loaded
-	returned := f.Tasks.Guard("the loader", func() (err error) {
+	tasks.Attend(ctx, f.Tasks, "the loader", func() ([]loaded, error) {
 		defer inside.Recall(permit.release)
-		results, err = f.callLoader(ctx, req, batch)
-		return err
+		return f.callLoader(ctx, req, batch)
+	}, func(results []loaded, err error) {
+		results = f.afterLoad(ctx, inside, batch, began, results, err)
+		cancel()
+		inside.End()
+		then(results)
 	})
-	select {
-	case err = <-returned:
-	case <-ctx.Done():
-		err = ctx.Err()
-	case <-f.Tasks.Life.Done():
-		err = tasks.ErrClosed
-	}
+}
+
+// afterLoad counts a load, and gives each miss its result.
+func (f *Fetcher) afterLoad(ctx context.Context, inside *scope.Scope, batch []*miss, began clock.Time, results []loaded, err error) []loaded {
 	if !errors.Is(err, errNeverAsked) {
 		f.Counts.countLoad(batch[0].reason, clock.Now().Sub(began), err)
 		f.failing.Store(err != nil)

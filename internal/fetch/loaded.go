@@ -20,6 +20,7 @@ type loaded struct {
 	err     error
 
 	status   status
+	given    bool // to its flight's leader, before the fill
 	outdated bool // so it will not do for those who joined its load late
 }
 

@@ -19,8 +19,8 @@ const lockPoll = 10 * time.Millisecond
 type local struct{ *Fetcher }
 
 // Look is for LocalOnly. A miss that Redis has failed has had its look, and comes in at Acquire.
-func (b local) Look(_ context.Context, req *request, batch []*miss) []outcome {
-	return each(batch, func(m *miss) outcome {
+func (b local) Look(_ context.Context, req *request, batch []*miss) {
+	each(batch, func(m *miss) outcome {
 		old, now := b.Table.Copy(m.Key), clock.Now()
 		if old == nil {
 			return outcome{state: needsFilter}
@@ -38,8 +38,8 @@ func (b local) Look(_ context.Context, req *request, batch []*miss) []outcome {
 	})
 }
 
-func (b local) Acquire(req *request, batch []*miss) []outcome {
-	return each(batch, func(m *miss) outcome {
+func (b local) Acquire(req *request, batch []*miss) {
+	each(batch, func(m *miss) outcome {
 		switch {
 		case !m.locked && !b.Fleet.Locked(m.Text):
 			return b.grant(m)
@@ -74,8 +74,8 @@ func (b local) Fill(_ *request, _ []*miss, results []loaded) {
 // behindWriters is local for one key that an Update of this instance has. The load takes a turn among the writers.
 type behindWriters struct{ local }
 
-func (b behindWriters) Acquire(req *request, batch []*miss) []outcome {
-	return each(batch, func(m *miss) outcome {
+func (b behindWriters) Acquire(req *request, batch []*miss) {
+	each(batch, func(m *miss) outcome {
 		ctx, cancel := context.WithTimeout(req.waiting, b.LoadTimeout+TakeoverTime)
 		defer cancel()
 		var err error

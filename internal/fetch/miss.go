@@ -30,7 +30,8 @@ type steps struct {
 // lead looks on the caller's goroutine, which spares a Redis hit a goroutine. The rest goes on without it.
 func (f *Fetcher) lead(req *request, batch []*miss) {
 	f.route(req)
-	next := f.sort(req, batch, req.backend.Look(req.ctx, req, batch))
+	req.backend.Look(req.ctx, req, batch)
+	next := f.sort(req, batch)
 	if len(next.look)+len(next.filter)+len(next.acquire) > 0 {
 		f.detach(req)
 		f.Tasks.Go(func() { f.resolve(req, next) })
@@ -40,7 +41,8 @@ func (f *Fetcher) lead(req *request, batch []*miss) {
 // resolve sees misses through.
 func (f *Fetcher) resolve(req *request, next steps) {
 	if len(next.look) > 0 {
-		more := f.sort(req, next.look, req.backend.Look(f.Tasks.Life, req, next.look))
+		req.backend.Look(f.Tasks.Life, req, next.look)
+		more := f.sort(req, next.look)
 		fail(more.look, tasks.ErrClosed)
 		next.filter, next.acquire = append(next.filter, more.filter...), append(next.acquire, more.acquire...)
 	}
@@ -55,9 +57,9 @@ func (f *Fetcher) resolve(req *request, next steps) {
 		case req.paced:
 			f.pace(req, together)
 		case len(batch) > 0:
-			f.Tasks.Go(func() { f.acquire(req, loadPermit{}, together) })
+			f.Tasks.Go(func() { f.loadAndFill(req, f.acquire(req, loadPermit{}, together)) })
 		default:
-			f.acquire(req, loadPermit{}, together)
+			f.loadAndFill(req, f.acquire(req, loadPermit{}, together))
 		}
 	}
 }
@@ -81,38 +83,51 @@ func (f *Fetcher) filter(req *request, batch []*miss) (admitted []*miss) {
 	return admitted
 }
 
-// acquire asks for each key's lease until that is granted or another has filled the key. Leases are never
-// held while waiting for others, so overlapping batches cannot deadlock.
-func (f *Fetcher) acquire(req *request, given loadPermit, batch []*miss) {
-	wakeUps := f.Fleet.WakeUps(textsOf(batch)...)
-	defer wakeUps.Stop()
+// grant is misses that have their leases, and their permit if that came first.
+type grant struct {
+	batch  []*miss
+	permit loadPermit
+}
+
+// acquire asks for each key's lease until that is granted or another has filled the key. It returns those that
+// were granted last. The others are loaded meanwhile, so overlapping batches cannot deadlock.
+func (f *Fetcher) acquire(req *request, given loadPermit, batch []*miss) (last grant) {
+	var wakeUps *fleet.WakeUps // most misses never wait
+	defer func() { wakeUps.Stop() }()
 	for giveUp := clock.Now().Add(req.patience); len(batch) > 0; batch = f.afterFailures(req, wakeUps, batch) {
 		permit, err := f.permitBeforeLease(req, given)
 		if given = (loadPermit{}); err != nil {
 			fail(batch, err)
-			return
+			return last
 		}
-		next := f.sort(req, batch, req.backend.Acquire(req, batch))
+		heard := f.Fleet.WakeCount()
+		req.backend.Acquire(req, batch)
+		next := f.sort(req, batch)
 		batch = next.acquire
 		switch {
 		case len(next.load) == 0:
 			permit.giveBack()
 		case len(batch) == 0:
-			f.loadAndFill(req, permit, next.load)
+			return grant{next.load, permit}
 		default:
-			f.Tasks.Go(func() { f.loadAndFill(req, permit, next.load) })
+			f.Tasks.Go(func() { f.loadAndFill(req, grant{next.load, permit}) })
+		}
+		if len(batch) == 0 {
+			return last
+		}
+		if wakeUps == nil {
+			wakeUps = f.Fleet.WakeUpsSince(heard, textsOf(batch))
 		}
 		switch {
-		case len(batch) == 0:
-			return
 		case clock.Now() >= giveUp:
 			fail(batch, errHeldTooLong)
-			return
+			return last
 		case next.pause > 0 && !wakeUps.Wait(req.waiting, min(next.pause, giveUp.Sub(clock.Now()))):
 			fail(batch, tasks.ErrClosed)
-			return
+			return last
 		}
 	}
+	return last
 }
 
 // afterFailures returns the misses that go on waiting. None sits through more than two failed loads.
@@ -135,18 +150,33 @@ func (f *Fetcher) afterFailures(req *request, wakeUps *fleet.WakeUps, batch []*m
 	return waiting
 }
 
-// loadAndFill loads keys whose leases were granted. It fills the backend and then, if that agrees, L1.
-func (f *Fetcher) loadAndFill(req *request, permit loadPermit, batch []*miss) {
-	rules, stop := req.backend.Hold(batch)
-	permit, err := f.permitAfterLease(req, permit)
-	results := failures(err, len(batch))
-	if err == nil {
-		results = f.load(req, permit, rules, batch)
+// loadAndFill loads keys whose leases were granted. Nothing that matters may follow it on
+// its goroutine, which a loader can keep or end.
+func (f *Fetcher) loadAndFill(req *request, granted grant) {
+	batch := granted.batch
+	if len(batch) == 0 {
+		return
 	}
-	stop()
+	rules, stop := req.backend.Hold(batch)
+	then := func(results []loaded) {
+		stop()
+		f.fill(req, batch, results)
+	}
+	if permit, err := f.permitAfterLease(req, granted.permit); err != nil {
+		then(failures(err, len(batch)))
+	} else {
+		f.load(req, permit, rules, batch, then)
+	}
+}
+
+// fill ends the leases, and then the misses. L1 takes no value that the backend has refused.
+func (f *Fetcher) fill(req *request, batch []*miss, results []loaded) {
+	early := f.answerEarly(req, batch, results)
+	defer f.filling.Add(-early)
 	req.backend.Fill(req, batch, results)
-	if errors.Is(err, errQueueing) {
-		f.acquire(f.queueing(req), loadPermit{}, batch)
+	if errors.Is(results[0].err, errQueueing) {
+		req = f.queueing(req)
+		f.loadAndFill(req, f.acquire(req, loadPermit{}, batch))
 		return
 	}
 	for i, m := range batch {
@@ -179,47 +209,51 @@ func (f *Fetcher) install(m *miss, answer copies.Answer) {
 }
 
 // sort ends the misses that have their answer, sends on those that need another backend, and returns the rest.
-func (f *Fetcher) sort(req *request, batch []*miss, outcomes []outcome) (next steps) {
+func (f *Fetcher) sort(req *request, batch []*miss) (next steps) {
 	var due []copies.Key
-	var elsewhere map[backend][]*miss
 	next.pause = TakeoverTime
-	for i, m := range batch {
-		o := &outcomes[i]
+	for _, m := range batch {
+		o := &m.outcome
 		if !req.loads() && (o.state == needsFilter || o.state == needsLease) {
 			*o = f.unloaded(req, m)
 		}
-		switch o.state {
-		case interrupted:
-			next.look = append(next.look, m)
-		case needsFilter:
-			next.filter = append(next.filter, m)
-		case needsLease, needsReread, busy:
-			next.acquire, next.pause = append(next.acquire, m), min(next.pause, o.pause)
-		case granted:
-			next.load = append(next.load, m)
-		case queued:
-			f.reroute(req, o.backend, m)
-		case rerouted:
-			if elsewhere == nil {
-				elsewhere = map[backend][]*miss{}
-			}
-			elsewhere[o.backend] = append(elsewhere[o.backend], m)
-		case answered:
-			if o.install && f.installFound(req, m, o.answer.Item) {
-				due = append(due, m.Key)
-			}
+		if o.state == needsLease || o.state == busy {
+			next.pause = min(next.pause, o.pause)
+		}
+		if o.state == answered && o.install && f.installFound(req, m, o.answer.Item) {
+			due = append(due, m.Key)
 		}
 	}
-	for backend, batch := range elsewhere {
-		f.reroute(req, backend, batch...)
+	next.look, next.filter = inState(batch, interrupted), inState(batch, needsFilter)
+	next.acquire, next.load = inState(batch, needsLease, busy), inState(batch, granted)
+	ended, leaving := inState(batch, answered), inState(batch, queued, rerouted, handedOn)
+	if len(leaving) > 0 {
+		f.sendOn(req, leaving)
 	}
 	f.refresh(req.caller, due) // before they finish, so that a reader with WaitFresh finds it
-	for i, m := range batch {
-		if outcomes[i].state == answered {
-			m.Finish(outcomes[i].answer)
-		}
+	for _, m := range ended {
+		m.Finish(m.outcome.answer)
 	}
 	return next
+}
+
+// sendOn gives misses to other goroutines, whose outcomes they are from then on.
+func (f *Fetcher) sendOn(req *request, batch []*miss) {
+	together := map[backend][]*miss{}
+	for _, m := range batch {
+		switch to := m.outcome.backend; m.outcome.state {
+		case handedOn:
+			f.detach(req)
+			f.Tasks.Go(func() { f.resolve(req, steps{look: []*miss{m}}) })
+		case queued:
+			f.reroute(req, to, m)
+		default:
+			together[to] = append(together[to], m)
+		}
+	}
+	for to, batch := range together {
+		f.reroute(req, to, batch...)
+	}
 }
 
 // unloaded is the outcome of a miss that has found nothing, and is not to load.

@@ -1,6 +1,7 @@
 package fetch
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -53,7 +54,9 @@ func (f *Fetcher) ReadOrLoad(ctx context.Context, key copies.Key, load func(cont
 	present, leave := context.WithCancel(ctx)
 	defer leave()
 	own, answered := &ownLoader{load: load, caller: ctx, present: present, leave: leave, calls: make(chan func())}, make(chan copies.Answer, 1)
-	go func() { answered <- f.readAndRefresh(caller{ctx: present, own: own, in: scope.Of(ctx)}, key) }()
+	go func() {
+		answered <- f.readAndRefresh(caller{ctx: present, own: own, in: scope.Of(ctx), takesEarlyAnswer: true}, key)
+	}()
 	for {
 		select {
 		case call := <-own.calls:
@@ -115,6 +118,9 @@ func (f *Fetcher) loadByCaller(ctx context.Context, own *ownLoader, key copies.K
 		defer tasks.Recover("the loader", &err)
 		value, failure := own.load(ctx)
 		results, err = f.resultOf(key, value, failure)
+		if err == nil { // a codec may return bytes of the value
+			results[0].encoded.Payload = bytes.Clone(results[0].encoded.Payload)
+		}
 		if err != nil && own.departure() != nil {
 			own.leave()
 			err = errCallerLeft

@@ -8,6 +8,7 @@ import (
 	"github.com/tiercache/tiercache/internal/clock"
 	"github.com/tiercache/tiercache/internal/copies"
 	"github.com/tiercache/tiercache/internal/fleet"
+	"github.com/tiercache/tiercache/internal/fleet/validity"
 	"github.com/tiercache/tiercache/internal/scope"
 )
 
@@ -38,12 +39,12 @@ func (f *Fetcher) Hit(ctx context.Context, it *copies.Item) (a copies.Answer, hi
 
 // Read answers reads of distinct keys, by the time that ctx ends.
 func (f *Fetcher) Read(ctx context.Context, reads []Read) {
-	f.read(caller{ctx: ctx, in: scope.Of(ctx)}, reads)
+	f.read(caller{ctx: ctx, in: scope.Of(ctx), takesEarlyAnswer: true}, reads)
 }
 
 // ReadOne is Read for one key.
 func (f *Fetcher) ReadOne(ctx context.Context, key copies.Key) copies.Answer {
-	c := caller{ctx: ctx, in: scope.Of(ctx)}
+	c := caller{ctx: ctx, in: scope.Of(ctx), takesEarlyAnswer: true}
 	if b, hasRedis := f.backend.(*redis); hasRedis && c.in == nil {
 		if err := b.refuseEarly(key); err != nil {
 			return failure(err)
@@ -75,6 +76,9 @@ func (f *Fetcher) readOne(c caller, key copies.Key) copies.Answer {
 }
 
 func (f *Fetcher) read(c caller, reads []Read) {
+	for i := range reads {
+		f.awaitFill(c.ctx, reads[i].Key)
+	}
 	switch {
 	case c.in == nil:
 		f.serve(c, reads)
@@ -135,15 +139,24 @@ func (f *Fetcher) fetch(c caller, reads []Read) (passed int) {
 	}
 	for i := range passed {
 		for r := &reads[i]; r.flight != nil; {
-			flight := r.flight
-			r.Answer, r.flight = flight.Wait(c.ctx), nil
-			if errors.Is(r.Answer.Err, errCallerLeft) || f.Table.Outdated(flight, r.Answer, since, r.late) {
+			if !f.takeAnswer(c, r, since) {
 				f.joinOrLead(c.again(), reads[i:i+1])
 				r.late = false // any flight that there is now began after the caller
 			}
 		}
 	}
 	return passed
+}
+
+// takeAnswer waits for a read's flight, and reports whether its answer will do for a caller that began at since.
+func (f *Fetcher) takeAnswer(c caller, r *Read, since validity.Seq) bool {
+	flight := r.flight
+	if r.flight = nil; r.joined {
+		r.Answer = flight.Wait(c.ctx)
+	} else {
+		r.Answer = flight.WaitAsLeader(c.ctx)
+	}
+	return !errors.Is(r.Answer.Err, errCallerLeft) && (!r.joined || !f.Table.Outdated(flight, r.Answer, since, r.late))
 }
 
 // joinOrLead gives each such read a flight, or else a refusal.

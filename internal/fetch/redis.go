@@ -31,13 +31,19 @@ func newRedis(f *Fetcher, remote *fleet.Remote) *redis {
 	return &redis{Fetcher: f, remote: remote, store: remote.Store, shapes: shapes{cache: f.Fleet, store: remote.Store, values: f.Values}}
 }
 
-func (b *redis) key(m *miss) string { return b.store.Key(b.Fleet.Name, m.Text) }
-
-func (b *redis) Look(ctx context.Context, req *request, batch []*miss) []outcome {
-	if len(batch) == 1 && b.leasesAtOnce(req, batch[0]) {
-		return []outcome{batch[0].needs(wasAbsent)}
+func (b *redis) key(m *miss) string {
+	if m.redisKey == "" {
+		m.redisKey = b.store.Key(b.Fleet.Name, m.Text)
 	}
-	return b.look(ctx, req, batch)
+	return m.redisKey
+}
+
+func (b *redis) Look(ctx context.Context, req *request, batch []*miss) {
+	if m := batch[0]; len(batch) == 1 && b.leasesAtOnce(req, m) {
+		m.outcome = m.needs(wasAbsent)
+	} else {
+		b.look(ctx, req, batch)
+	}
 }
 
 // leasesAtOnce saves a cache that is mostly missing a round trip: asking for the lease returns the
@@ -81,39 +87,27 @@ func (b *redis) doubt(m *miss, e l2.Entry) error {
 }
 
 // look reads the keys, and then again those that need it, once their servers have been checked.
-func (b *redis) look(ctx context.Context, req *request, batch []*miss) []outcome {
-	outcomes, unsure := b.readOnce(ctx, req, batch, maxRereads)
-	for rereads := maxRereads - 1; ; rereads-- {
-		var again []*miss
-		for i, m := range batch {
-			if outcomes[i].state == needsReread {
-				again = append(again, m)
-			}
-		}
-		if len(again) == 0 {
-			return outcomes
+func (b *redis) look(ctx context.Context, req *request, batch []*miss) {
+	for rereads := maxRereads; ; rereads-- {
+		unsure := b.readOnce(ctx, req, batch, rereads)
+		if batch = inState(batch, needsReread); len(batch) == 0 {
+			return
 		}
 		if !b.awaitChecks(ctx, unsure) {
-			rereads = 0
-		}
-		var second []outcome
-		second, unsure = b.readOnce(ctx, req, again, rereads)
-		for i := range outcomes {
-			if outcomes[i].state == needsReread {
-				outcomes[i], second = second[0], second[1:]
-			}
+			rereads = 1
 		}
 	}
 }
 
-// readOnce also returns the Redis keys whose servers are to be checked before they are read again.
-func (b *redis) readOnce(ctx context.Context, req *request, batch []*miss, rereads int) (outcomes []outcome, unsure []string) {
-	readings, unready := make([]l2.Reading, len(batch)), b.catchUp(ctx, req)
+// readOnce returns the Redis keys whose servers are to be checked before they are read again.
+func (b *redis) readOnce(ctx context.Context, req *request, batch []*miss, rereads int) (unsure []string) {
+	unready := b.catchUp(ctx, req)
+	readings, usual := make([]l2.Reading, 0, 1), l2.Reading{Extent: b.habits.extent(b.Table.Judge), Size: b.habits.likelySize(), Err: unready}
 	mayBeRefused := b.store.Congested() && rereads == maxRereads && req.in == nil && !req.background() // else work has been done for it
 	for i, m := range batch {
+		readings = append(readings, usual)
 		r := &readings[i]
-		r.Key, r.Extent, r.Size, r.Err = b.key(m), b.habits.extent(b.Table.Judge), b.habits.likelySize(), unready
-		if b.pending(m) {
+		if r.Key = b.key(m); b.pending(m) {
 			r.Err = errPending
 		} else if mayBeRefused && r.Err == nil {
 			r.Err = b.store.Admit(r.Key)
@@ -124,7 +118,6 @@ func (b *redis) readOnce(ctx context.Context, req *request, batch []*miss, rerea
 	}
 	b.store.ReadEach(ctx, readings)
 
-	outcomes = make([]outcome, len(batch))
 	for i, m := range batch {
 		r := &readings[i]
 		if r.Err == nil {
@@ -132,19 +125,18 @@ func (b *redis) readOnce(ctx context.Context, req *request, batch []*miss, rerea
 		}
 		switch {
 		case r.Err == nil && r.Extent == l2.HeadOnly:
-			outcomes[i] = b.examineHead(req, m, r.Entry)
+			m.outcome = b.examineHead(req, m, r.Entry)
 		case r.Err == nil:
-			outcomes[i] = b.examine(ctx, req, m, r.Entry)
+			m.outcome = b.examine(ctx, req, m, r.Entry)
 		case ctx.Err() != nil:
-			outcomes[i].state = interrupted
+			m.outcome = outcome{state: interrupted}
 		default:
-			outcomes[i] = b.afterFailedRead(req, m, r.Err, rereads > 0)
-			if outcomes[i].state == needsReread {
+			if m.outcome = b.afterFailedRead(req, m, r.Err, rereads > 0); m.outcome.state == needsReread {
 				unsure = append(unsure, r.Key)
 			}
 		}
 	}
-	return outcomes, unsure
+	return unsure
 }
 
 // catchUp makes sure that what Redis has can be judged: that its keys mean what this build's do, and that

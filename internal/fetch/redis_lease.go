@@ -3,7 +3,6 @@ package fetch
 import (
 	"context"
 	"errors"
-	"slices"
 	"time"
 
 	"github.com/tiercache/tiercache/internal/clock"
@@ -18,33 +17,34 @@ const shortRest = copies.RetryEvery / 4
 
 var errLeftAlone = errors.New("tier: another instance is at work on the key, or failed a moment ago")
 
-func (b *redis) Acquire(req *request, batch []*miss) []outcome {
+func (b *redis) Acquire(req *request, batch []*miss) {
 	terms := b.Table.Judge.Terms()
 	if b.Table.Judge.BypassLeft() > 0 { // it began just now, and its Clear would not void what is loaded on these terms
-		return slices.Repeat([]outcome{{state: rerouted, backend: bypassed{local{b.Fetcher}}}}, len(batch))
+		each(batch, func(*miss) outcome { return outcome{state: rerouted, backend: bypassed{local{b.Fetcher}}} })
+		return
 	}
 	terms.Background, terms.Failing, terms.Size = req.background(), b.failing.Load(), b.habits.likelySize()
-	asked := make([]l2.LeaseRequest, len(batch))
-	for i, m := range batch {
-		m.wake = b.Fleet.WakeMessage(m.Text)
-		asked[i] = l2.LeaseRequest{Key: b.key(m), Seen: m.seen, QueuedOn: m.queuedOn, Wake: m.wake, Token: m.lastToken}
-		m.began, m.stamp = clock.Now(), terms.Stamp
+	asked := make([]l2.LeaseRequest, 0, 1) // so that one key's is on the stack
+	for _, m := range batch {
+		r := l2.LeaseRequest{Key: b.key(m), Seen: m.seen, QueuedOn: m.queuedOn, Token: m.lastToken}
+		if r.QueuedOn != "" {
+			r.Wake = b.Fleet.WakeMessage(m.Text)
+		}
+		asked, m.began, m.stamp = append(asked, r), clock.Now(), terms.Stamp
 	}
-	replies := b.store.AcquireEach(context.Background(), terms, asked)
+	b.store.AcquireEach(context.Background(), terms, asked)
 	var unsure []string
-	for i := range replies {
-		if replies[i].Err != nil && !errors.Is(replies[i].Err, l2.ErrBacklog) {
+	for i := range asked {
+		if err := asked[i].Reply.Err; err != nil && !errors.Is(err, l2.ErrBacklog) {
 			unsure = append(unsure, asked[i].Key)
 		}
 	}
 	if len(unsure) > 0 {
 		b.awaitChecks(b.Tasks.Life, unsure)
 	}
-	outcomes := make([]outcome, len(batch))
-	for i := range replies {
-		outcomes[i] = b.afterAsking(req, batch[i], &replies[i])
+	for i, m := range batch {
+		m.outcome = b.afterAsking(req, m, &asked[i].Reply)
 	}
-	return outcomes
 }
 
 func (b *redis) afterAsking(req *request, m *miss, reply *l2.LeaseReply) outcome {
@@ -60,6 +60,7 @@ func (b *redis) afterAsking(req *request, m *miss, reply *l2.LeaseReply) outcome
 		return b.whileBusy(req, m, reply)
 	}
 	m.lease, m.intact, m.readersTurn = reply.Lease, reply.Intact, reply.ReadersTurn
+	m.earlyUntil = m.began.Add(slowLoad * clock.Now().Sub(m.began))
 	if reply.Left > 0 {
 		m.lagDeadline = clock.Now().Add(reply.Left)
 	}
@@ -70,7 +71,8 @@ func (b *redis) afterAsking(req *request, m *miss, reply *l2.LeaseReply) outcome
 func (b *redis) afterChange(req *request, m *miss, reply *l2.LeaseReply) (o outcome) {
 	m.queuedOn = ""
 	if reply.Behind || b.doubt(m, reply.Entry) != nil {
-		o = b.look(b.Tasks.Life, req, []*miss{m})[0]
+		b.look(b.Tasks.Life, req, []*miss{m})
+		o = m.outcome
 	} else {
 		o = b.examine(b.Tasks.Life, req, m, reply.Entry)
 	}
@@ -104,22 +106,25 @@ func (b *redis) Hold(batch []*miss) (rules scope.Rules, stop func()) {
 }
 
 func (b *redis) Fill(req *request, batch []*miss, results []loaded) {
-	releases := make([]l2.Release, len(batch))
+	releases := make([]l2.Release, 0, 1)
 	for i, m := range batch {
-		releases[i], results[i].status = b.releaseOf(req, m, &results[i])
+		release, status := b.releaseOf(req, m, &results[i])
+		releases, results[i].status = append(releases, release), status
 	}
-	for i, reply := range b.store.ReleaseEach(context.Background(), releases) {
-		switch result := &results[i]; {
-		case reply.Err != nil && req.redisOnly:
-			result.err = b.unavailable(reply.Err)
-		case reply.Err != nil && result.status == stored:
+	b.store.ReleaseEach(context.Background(), releases)
+	for i := range releases {
+		switch release, result := &releases[i], &results[i]; {
+		case release.Err != nil && req.redisOnly:
+			result.err = b.unavailable(release.Err)
+		// What a caller has been given must cost its next read no load. It is kept as a load in an outage is.
+		case release.Err != nil && result.status == stored && !result.given:
 			result.status = unconfirmed
-		case reply.Err == nil && !reply.Held:
+		case release.Err == nil && !release.Held:
 			result.status = overtaken
 		case result.status == stored:
 			b.Table.Keep(result.item, clock.Now())
-			if sum := releases[i].Checksum; sum != 0 {
-				result.item.SetChecksum(sum)
+			if release.Checksum != 0 {
+				result.item.SetChecksum(release.Checksum)
 			}
 		}
 	}
@@ -127,7 +132,7 @@ func (b *redis) Fill(req *request, batch []*miss, results []loaded) {
 
 // releaseOf says how a lease is to end, and what that will mean if Redis agrees.
 func (b *redis) releaseOf(req *request, m *miss, result *loaded) (l2.Release, status) {
-	r := l2.Release{Lease: m.lease, Wake: m.wake}
+	r := l2.Release{Lease: m.lease, Wake: b.Fleet.WakeMessage(m.Text)}
 	switch {
 	case result.err != nil:
 		r.Action = req.ifFailed

@@ -18,8 +18,9 @@ const TakeoverTime = 3 * time.Second
 
 // caller is who asks.
 type caller struct {
-	ctx context.Context // of no use to a request after detach
-	own *ownLoader      // nil unless it has brought one
+	ctx              context.Context // of no use to a request after detach
+	own              *ownLoader      // nil unless it has brought one
+	takesEarlyAnswer bool            // as one does that keeps no item, which the fill still changes
 
 	in          *scope.Scope // the load or write that it is inside, if any
 	rules       scope.Rules  // that this read is under
@@ -42,6 +43,7 @@ type request struct {
 // miss is one key's flight, as the goroutine that advances it sees it.
 type miss struct {
 	copies.Flight
+	outcome outcome // of its last step
 
 	locked      bool               // a writer has the key, and its caller cannot wait for that
 	reason      Reason             // for its load
@@ -50,16 +52,17 @@ type miss struct {
 	unlock      func()             // if it has a turn among this instance's writers
 	derivation  *derive.Derivation // if its value is derived
 
+	redisKey    string
 	seen        l2.Entry // what Redis last had
 	losses      uint64   // fleet.Remote.Losses before Redis was asked
 	spare       l2.Spare // what the invalidations that are pending would leave
 	queuedOn    l2.Token // the lock that it last waited for
 	unanswered  int      // its requests for a lease that got no reply
 	lastToken   l2.Token // of the last request, if it was one of those
-	wake        []byte   // the message for those who wait for its lease
 	lease       l2.Lease
-	intact      bool // seen was still there when the lease was granted
-	readersTurn bool // a writer waits for its lease
+	earlyUntil  clock.Time // a load that ends before this is answered before its fill
+	intact      bool       // seen was still there when the lease was granted
+	readersTurn bool       // a writer waits for its lease
 	stamp       l2.Stamp
 }
 

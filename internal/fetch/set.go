@@ -12,6 +12,7 @@ import (
 
 // Set stores a value that could also be loaded. One that cannot be stored still deletes the old value.
 func (f *Fetcher) Set(ctx context.Context, key copies.Key, value any) error {
+	f.awaitFill(ctx, key) // which would count as a change during the Set
 	flight := f.Table.Join(&copies.Flight{Key: key, Kind: copies.Private})
 	defer flight.Withdraw()
 	l := f.prepare(key, value)

@@ -4,7 +4,10 @@ import (
 	"context"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
+
+	"github.com/zeebo/xxh3"
 
 	"github.com/tiercache/tiercache/internal/fleet/health"
 	"github.com/tiercache/tiercache/internal/tasks"
@@ -21,8 +24,11 @@ const loadFailed = 1
 
 // waiters are those who wait for another's lease or lock on a key.
 type waiters struct {
-	mu    sync.Mutex
-	byKey map[string][]*WakeUps
+	count atomic.Uint64 // of the wake-ups so far
+
+	mu     sync.Mutex
+	byKey  map[string][]*WakeUps
+	lastAt [64]uint64 // the count at the last one for any key with that hash
 }
 
 // WakeUps tells of keys being freed or written.
@@ -45,6 +51,24 @@ func (c *Cache) WakeUps(texts ...string) *WakeUps {
 		all.byKey[text] = append(all.byKey[text], w)
 	}
 	return w
+}
+
+// WakeCount is a moment for WakeUpsSince.
+func (c *Cache) WakeCount() uint64 { return c.waiters.count.Load() }
+
+// WakeUpsSince is WakeUps for one who has asked for the keys first, and had taken the WakeCount before that.
+func (c *Cache) WakeUpsSince(count uint64, texts []string) *WakeUps {
+	all, w := &c.waiters, c.WakeUps(texts...)
+	all.mu.Lock()
+	defer all.mu.Unlock()
+	if slices.ContainsFunc(texts, func(text string) bool { return *all.last(text) > count }) {
+		w.signal.Raise()
+	}
+	return w
+}
+
+func (all *waiters) last(text string) *uint64 {
+	return &all.lastAt[xxh3.HashString(text)%uint64(len(all.lastAt))]
 }
 
 // WakeMessage tells those who wait for a key to try again.
@@ -92,7 +116,9 @@ func (w *WakeUps) Stop() {
 func (all *waiters) wake(m *invalidation.Message) {
 	all.mu.Lock()
 	defer all.mu.Unlock()
+	count := all.count.Add(1)
 	for _, text := range m.Items {
+		*all.last(text) = count
 		for _, w := range all.byKey[text] {
 			if m.Kind == invalidation.Wake && m.Number(0) == loadFailed {
 				if w.failed == nil {
@@ -108,6 +134,10 @@ func (all *waiters) wake(m *invalidation.Message) {
 func (all *waiters) wakeAll() {
 	all.mu.Lock()
 	defer all.mu.Unlock()
+	count := all.count.Add(1)
+	for i := range all.lastAt {
+		all.lastAt[i] = count
+	}
 	for _, watches := range all.byKey {
 		for _, w := range watches {
 			w.signal.Raise()

@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"runtime/debug"
 	"sync/atomic"
+
+	"github.com/tiercache/tiercache/internal/clock"
 )
 
 // ErrClosed is exported and documented by package tier.
@@ -17,15 +19,17 @@ type Group struct {
 	// Open ends when Close begins, and Life when Close stops waiting.
 	Open, Life   context.Context
 	shut, finish context.CancelFunc
+	Workers      *Workers // may be set before the first task
 
-	count   atomic.Int64
-	closing atomic.Pointer[chan struct{}] // closed when Close has returned
-	idle    Signal
+	count    atomic.Int64
+	closing  atomic.Pointer[chan struct{}] // closed when Close has returned
+	idle     Signal
+	watchers clock.Delay // see Attend
 }
 
 // NewGroup returns an open Group.
 func NewGroup() *Group {
-	g := &Group{idle: NewSignal()}
+	g := &Group{idle: NewSignal(), watchers: clock.Delay{By: unattended}}
 	g.Life, g.finish = context.WithCancel(context.Background())
 	g.Open, g.shut = context.WithCancel(g.Life)
 	return g
@@ -71,14 +75,13 @@ func (g *Group) Do(f func() error) error {
 	return f()
 }
 
-// Go runs f as a task on a new goroutine. The caller must be a task.
+// Go runs f as a task on another goroutine. The caller must be a task.
 func (g *Group) Go(f func()) {
 	g.count.Add(1)
-	go func() {
+	g.Workers.Go(func() {
 		defer g.Leave()
-		growStack()
 		f()
-	}()
+	})
 }
 
 // Count is how many tasks are under way.
@@ -128,15 +131,3 @@ func Recover(what string, err *error) {
 		*err = fmt.Errorf("tier: %s panicked: %v\n%s", what, p, debug.Stack())
 	}
 }
-
-// growStack gives a new goroutine the stack that a fetch or a codec will need. Growing it now takes one
-// step and moves no frames, where growing it on the way takes a tenth of a miss.
-//
-//go:noinline
-func growStack() {
-	var frame [6 << 10]byte
-	use(frame[:])
-}
-
-//go:noinline
-func use([]byte) {}

@@ -61,12 +61,13 @@ local function acquire(key, fields)
   return granted()
 end
 
--- The usual case is that there is no key, and its reply is 0.
-local replies, term = { now }, digits(now) .. digits(now + TTL) .. UNDISTURBED
+-- The usual case is that there is no key, and its reply is 0. If all are, the reply is just the time.
+local replies, usual, term = { now }, true, digits(now) .. digits(now + TTL) .. UNDISTURBED
 for i, key in ipairs(KEYS) do
   local fields = ARGV[1 + i]
   local set = string.byte(fields, 82) == 0 and
     redis.pcall('SET', key, FORMAT .. LEASE .. string.sub(fields, 1, 16) .. term .. string.sub(fields, 17, 48), 'NX', 'PX', '2000')
   replies[1 + i] = set and set.ok and 0 or acquire(key, fields)
+  usual = usual and replies[1 + i] == 0
 end
-return replies
+return usual and now or replies

@@ -12,7 +12,7 @@ if ARGV[7] and ARGV[3] == '' then
     marker = lag > 0 and math.max(covered + 1, now + lag) or covered
     if marker <= now then
       redis.call('DEL', key)
-      return {}
+      return 0
     end
     local guard = FORMAT .. IDLE .. ZERO .. ZERO .. ZERO .. digits(marker) .. ZERO .. UNDISTURBED
     if redis.pcall('SET', key, guard, 'PX', math.ceil((marker - now) / 1000)).ok then return { 0, 0, 0, marker, covered } end

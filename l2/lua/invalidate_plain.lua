@@ -6,5 +6,5 @@ if ARGV[1] == '0' and ARGV[3] == '' and ARGV[4] == '' and not ARGV[7] then
     local kind = redis.pcall('GETRANGE', key, '1', '1')
     if kind == '' or kind == '=' then redis.call('DEL', key) else guarded[#guarded + 1] = key end
   end
-  if #guarded == 0 then return {} end
+  if #guarded == 0 then return 0 end
 end

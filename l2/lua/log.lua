@@ -83,13 +83,13 @@ local function save()
   if changed ~= record then redis.call('SET', termKey, changed) end
 end
 
-redis.call('PEXPIRE', termKey, 1, 'GT') -- changes nothing: it fails on a replica, and lets later writes pass on a full server
+redis.call('PEXPIRE', termKey, '1', 'GT') -- changes nothing: it fails on a replica, and lets later writes pass on a full server
 
 if mode == 'append' then
   local function add(call, entry)
     local number = tonumber(head) + 1 + math.floor(#entry / UNIT)
     local id = digits(number)
-    if type(call('XADD', stream, 'NOMKSTREAM', 'MINID', '~', whole(number - SPAN), id .. '-0', 'e', entry)) ~= 'string' then return false end
+    if type(call('XADD', stream, 'NOMKSTREAM', 'MINID', '~', digits(number - SPAN), id .. '-0', 'e', entry)) ~= 'string' then return false end
     head, headToken = id, token
     return true
   end
@@ -106,7 +106,7 @@ if mode == 'append' then
   local first = before == published -- its writer is the one to call again when the batch is due
   local held = publishIfDue(false, first and entries or nil)
   save()
-  return { before, beforeToken, token, verdicts(), held, first and 1 or 0 }
+  return before .. beforeToken .. token .. digits(held) .. (first and '1' or '0') .. verdicts()
 end
 
 -- A check. The rest of the record is the term, when the log was last checked as its master's own, when a

@@ -204,6 +204,7 @@ var _ = Describe("Watch", func() {
 			ids := w.SignUp("player", 500, 1)
 			a := w.Start(w.InBatches)
 			Must(a.GetMany(ctx, ids))
+			w.AwaitFills(ids...)
 			running, stop := context.WithCancel(ctx)
 			var watchers sync.WaitGroup
 			defer watchers.Wait()

@@ -193,7 +193,7 @@ var _ = Describe("The bus", func() {
 			a, b := w.StartWithTimeout(time.Minute), w.StartWithTimeout(time.Minute, w.InBatches, roomy)
 			ids := w.SignUp("player", 10_000, 100)
 			Expect(b.GetMany(ctx, ids)).To(HaveLen(10_000))
-			Expect(b.Stats().L1Entries).To(BeNumerically(">", 9000))
+			Eventually(b.Stats).Should(HaveField("L1Entries", len(ids)))
 
 			b.Link.Stall(testenv.Subscriptions)
 			w.PayAll(ids, 50)

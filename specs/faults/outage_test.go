@@ -83,6 +83,7 @@ var _ = Describe("A Redis outage", func() {
 			w.DB.Set("bob", 1)
 			w.DB.Set("cat", 2)
 			Expect(a.GetMany(ctx, []string{"ann", "cat"})).To(HaveLen(2))
+			w.AwaitFills("ann", "cat")
 
 			a.LoseRedis()
 			Expect(a.Lookup(ctx, "bob")).To(BeGoldFrom(tier.SourceLoader, 1))

@@ -29,6 +29,7 @@ func inRedis(w *World, n int) (ids []string) {
 	GinkgoHelper()
 	ids = w.SignUp("player", n, 100)
 	Expect(w.StartDirect(w.InBatches).GetMany(ctx, ids)).To(HaveLen(n))
+	w.AwaitFills(ids...)
 	return ids
 }
 
@@ -322,8 +323,8 @@ var _ = It("A full Redis is given none of a batch", AlsoReal, func() {
 		Expect(w.Redis.OnMasters("CONFIG", "SET", "maxmemory", "1")).To(Succeed())
 	}
 	Expect(a.GetMany(ctx, ids)).To(HaveLen(len(ids)))
+	Eventually(a.Client.Stats).Should(HaveField("RedisFull", BeEquivalentTo(len(ids))))
 	Expect(w.WalletsInRedis(ids...)).To(BeZero())
-	Expect(a.Client.Stats().RedisFull).To(BeEquivalentTo(len(ids)))
 })
 
 // keyCounter is a hook that counts the commands that name a key.
@@ -362,6 +363,7 @@ var _ = Describe("The user's Redis client", func() {
 			}
 			sent := link.Record(testenv.Key(w.Key("ann")))
 			Expect(wallets.Get(ctx, "ann")).To(Equal(100))
+			w.AwaitFills("ann")
 			Expect(wallets.Delete(ctx, "ann")).To(Succeed())
 			Expect(hook.seen.Load()).To(And(BeEquivalentTo(len(sent.Commands())), BeNumerically(">=", 4)))
 		})

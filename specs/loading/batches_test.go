@@ -192,6 +192,7 @@ var _ = Describe("GetMany", func() {
 			Must(a.GetMany(ctx, IDsLike("loads-the-scripts", 30)))
 			traffic := a.Link.Record(testenv.KeyPrefix(w.Key("friend")))
 			Must(a.GetMany(ctx, friends))
+			w.AwaitFills(friends...)
 			// To read, lease and fill; the reads spread over the round trips that are free to start.
 			Expect(traffic.RoundTrips()).To(And(BeNumerically(">=", 3), BeNumerically("<=", 12*w.Redis.Shards())))
 		})

@@ -111,6 +111,19 @@ var _ = Describe("The lease on a load", AlsoReal, func() {
 			Expect(w.DB.Loads()).To(Equal(1))
 		})
 
+		It("frees a waiter at once whose wake-up has overtaken the reply that the key is taken", VirtualOnly, func() {
+			a, b := w.Start(), w.Start()
+			load, read := w.HoldGet(a)
+			taken := b.Link.HoldReply(testenv.Script("acquire"))
+			waiter := Async(b.Gold("ann"))
+			Eventually(taken.Caught()).Should(BeClosed())
+			load.Release()
+			Eventually(read).Should(Receive())
+			time.Sleep(10 * time.Millisecond) // the wake-up arrives
+			taken.Release()
+			Eventually(waiter, 50*time.Millisecond).Should(Receive(Equal(OK(100))))
+		})
+
 		DescribeTable("ends with the load, and wakes waiters everywhere", func(end func() (any, error), complaint string, elsewhere Outcome[any]) {
 			a, b, loading, finish := w.Open(), w.Open(), make(chan struct{}), make(chan struct{})
 			holder := CacheOf(a, nil, func(cfg *tier.Config[string, any]) {
@@ -165,6 +178,18 @@ var _ = Describe("The lease on a load", AlsoReal, func() {
 			Expect(w.Start().Get(ctx, "ann")).To(Equal(50))
 			load.Release()
 			Consistently(a.Gold("ann")).Should(Equal(50))
+		})
+
+		It("ends when Close gives up on a loader that ignores its context", VirtualOnly, func() {
+			a := w.Start(func(cfg *WalletConfig) {
+				cfg.Load = func(_ context.Context, id string) (int, error) { return w.DB.Load(ctx, id) }
+			})
+			_, read := w.HoldGet(a)
+			ended, cancel := context.WithCancel(ctx)
+			cancel()
+			Expect(a.Cache.Close(ended)).To(MatchError(context.Canceled))
+			Eventually(read, 50*time.Millisecond).Should(Receive(HaveField("Err", MatchError(tier.ErrClosed))))
+			Expect(w.Leased("ann")).To(BeFalse())
 		})
 
 		It("is kept when the reply that granted it is lost and the client asks again", func() {

@@ -29,6 +29,7 @@ var _ = Describe("A rolling deploy", AlsoReal, func() {
 		It("drops the oldest for a third", func() {
 			for n := range 3 {
 				Expect(version(n).AnsweredBy("ann")).To(Equal(tier.SourceLoader))
+				w.AwaitFills("ann")
 				time.Sleep(2 * time.Millisecond) // a record's times are in milliseconds
 			}
 			Expect(version(1).AnsweredBy("ann")).To(Equal(tier.SourceL2))

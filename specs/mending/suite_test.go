@@ -53,6 +53,7 @@ func (f *warmFleet) loadsToRead(ids []string, instances ...*Instance) int {
 			Expect(i.Get(ctx, id)).To(Equal(want[id]), id)
 		}
 	}
+	f.AwaitFills(ids...)
 	return f.DB.Loads() - before
 }
 

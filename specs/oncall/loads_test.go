@@ -9,6 +9,7 @@ import (
 	. "github.com/onsi/gomega"
 
 	. "github.com/tiercache/tiercache/testkit/world"
+	"github.com/tiercache/tiercache/tier"
 
 	. "github.com/tiercache/tiercache/testkit/harness"
 	"github.com/tiercache/tiercache/testkit/testenv"
@@ -31,6 +32,7 @@ var _ = Describe("LoadsBy", func() {
 			w.DB.Set("ann", 100)
 			a := w.Start(TaggedByID, Lasting(time.Second, time.Second, time.Hour))
 			Must(a.Get(ctx, "ann"))
+			Expect(a.AnsweredBy("ann")).To(Equal(tier.SourceL1))
 			Expect(cause(a)).To(Succeed())
 			Must(a.Get(ctx, "ann"))
 			Eventually(causes(a), time.Second).Should(Equal(want))

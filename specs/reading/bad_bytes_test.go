@@ -24,6 +24,7 @@ var _ = Describe("An entry that cannot be used", AlsoReal, func() {
 			GinkgoHelper()
 			w.DB.Set("ann", 100)
 			Expect(w.Start().Get(ctx, "ann")).To(Equal(100))
+			w.AwaitFills("ann")
 			Expect(spoil(Must(w.Redis.Client.GetDel(ctx, w.Key("ann")).Result()))).To(Succeed())
 			w.DB.Set("ann", 50)
 		}
@@ -38,6 +39,7 @@ var _ = Describe("An entry that cannot be used", AlsoReal, func() {
 			Expect(a.Lookup(ctx, "ann")).To(And(HaveField("Value", 50), HaveField("Source", tier.SourceLoader)))
 			runtime.ReadMemStats(&after)
 			Expect(after.TotalAlloc - before.TotalAlloc).To(BeNumerically("<", 32<<20))
+			w.AwaitFills("ann")
 			Expect(b.Lookup(ctx, "ann")).To(And(HaveField("Value", 50), HaveField("Source", tier.SourceL2)))
 			Expect(a.Log.Contents()).NotTo(ContainSubstring("unavailable"))
 		},

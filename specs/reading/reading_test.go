@@ -158,11 +158,15 @@ var _ = Describe("Reading", func() {
 
 	OnEachTopology(func(w *World) {
 		BeforeEach(func() { w.DB.Set("ann", 100) })
-		lifeInRedis := func(id string) time.Duration { return Must(w.Redis.Client.PTTL(ctx, w.Key(id)).Result()) }
+		lifeInRedis := func(id string) time.Duration {
+			w.AwaitFills(id)
+			return Must(w.Redis.Client.PTTL(ctx, w.Key(id)).Result())
+		}
 
 		It("answers another instance from Redis with one plain read, and then from its L1 with none", func() {
 			a, b := w.Start(), w.Start()
 			Expect(a.Get(ctx, "ann")).To(Equal(100))
+			w.AwaitFills("ann")
 			sent := b.Link.Record(testenv.Key(w.Key("ann")))
 			Expect(b.Lookup(ctx, "ann")).To(And(HaveField("Value", 100), HaveField("Source", tier.SourceL2)))
 			Expect(b.Lookup(ctx, "ann")).To(And(HaveField("Value", 100), HaveField("Source", tier.SourceL1)))

@@ -31,6 +31,7 @@ var _ = Describe("Redis going back in time", RealOnly, func() {
 		for _, i := range instances {
 			Expect(i.Get(ctx, "ann")).To(Equal(100))
 		}
+		w.AwaitFills("ann")
 		goBack = mark(w)
 		w.DB.Set("ann", 50)
 		return goBack

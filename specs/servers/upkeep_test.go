@@ -130,6 +130,7 @@ var _ = Describe("What happens to a Redis server", RealOnly, func() {
 
 				It("hits go on, misses are kept in L1, and a new instance can join", func() {
 					Expect(a.Get(ctx, "ann")).To(Equal(100))
+					w.AwaitFills("ann")
 					fill()
 					w.DB.Set("bob", 1)
 					Expect(b.Lookup(ctx, "bob")).To(BeGoldFrom(tier.SourceLoader, 1))

@@ -147,6 +147,7 @@ var _ = Describe("DeleteTags", AlsoReal, func() {
 		It("costs one write, and touches no entry, however many carry the tag", func() {
 			red, a := w.SignUp("red", 100, 1), w.Start(TaggedByGuild, w.InBatches)
 			Must(a.GetMany(ctx, red))
+			w.AwaitFills(red...)
 			Expect(a.Client.DeleteTags(ctx, "loads-the-script")).To(Succeed())
 			traffic := a.Link.Record(testenv.Named("EVAL", "EVALSHA", "DEL", "UNLINK", "SCAN", "KEYS"), testenv.Not(testenv.Script("beat", "members", "log", "history", "roster", "renew")))
 			Expect(a.Client.DeleteTags(ctx, "red")).To(Succeed())
@@ -161,6 +162,7 @@ var _ = Describe("DeleteTags", AlsoReal, func() {
 			Expect(a.Client.DeleteTags(ctx, "red")).To(Succeed())
 			load.Release()
 			Eventually(read).Should(Receive())
+			w.AwaitFills(red...)
 			Expect(w.WalletsInRedis(red...)).To(BeZero())
 			Expect(a.Stats().L1Entries).To(BeZero())
 		})

@@ -50,6 +50,7 @@ func (w *World) LeaveStale(gold int) {
 	GinkgoHelper()
 	w.DB.Set("ann", gold)
 	Expect(w.Start(Lasting(time.Millisecond, time.Millisecond, time.Hour)).Get(ctx, "ann")).To(Equal(gold))
+	w.AwaitFills("ann")
 	time.Sleep(2 * time.Millisecond)
 }
 
@@ -57,6 +58,14 @@ func (w *World) LeaveStale(gold int) {
 func (w *World) Leased(id string) bool {
 	GinkgoHelper()
 	return Must(w.Redis.Client.GetRange(ctx, w.Key(id), 1, 1).Result()) == "L"
+}
+
+// AwaitFills returns once Redis has what was loaded for the wallets, which a Get need not wait for.
+func (w *World) AwaitFills(ids ...string) {
+	GinkgoHelper()
+	for _, id := range ids {
+		Eventually(w.Leased).WithArguments(id).WithPolling(time.Millisecond).Should(BeFalse())
+	}
 }
 
 // HoldGet begins a Get of Ann's wallet, and returns once its loader has read the database and is being held.

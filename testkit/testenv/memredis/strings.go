@@ -18,7 +18,7 @@ func hastenStrings(l *lua.LState) {
 }
 
 func formatWhole(format lua.LGFunction) lua.LGFunction {
-	widths := map[string]int{"%.0f": 1, "%013.0f": 13, "%016.0f": 16}
+	widths := map[string]int{"%.0f": 1, "%013.0f": 13}
 	return func(l *lua.LState) int {
 		n, isNumber := l.Get(2).(lua.LNumber)
 		width := widths[l.CheckString(1)]
