@@ -11,6 +11,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/tiercache/tiercache/internal/clock"
+	"github.com/tiercache/tiercache/internal/fleet/health"
 	"github.com/tiercache/tiercache/internal/fleet/validity"
 	"github.com/tiercache/tiercache/internal/tasks"
 	"github.com/tiercache/tiercache/invalidation"
@@ -75,7 +76,9 @@ func (h *heart) join(check *l2.Check) *beat {
 	control := h.Store.ControlKey()
 	if addr := h.Store.MasterOf(control); !check.Home || check.Addr != addr || !h.beating.TryAcquire(1) {
 		if other := h.masters.firstUp(addr); other != nil && other.tag == check.Tag && !h.Store.Reaches(control) {
-			check.Echo = h.nextEcho()
+			if h.node.Ledger.Mode() != health.Down { // else it proves nothing, and could overtake another's
+				check.Echo = h.nextEcho()
+			}
 			h.followSlots()
 		}
 		return nil

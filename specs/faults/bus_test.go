@@ -187,6 +187,15 @@ var _ = Describe("The bus", func() {
 		)
 	})
 
+	OnTopology(testenv.Cluster, func(w *World) {
+		It("is proved by the heartbeat alone while Redis is not in use, so that no echo overtakes another", func() {
+			link := Must(w.Redis.NewLink())
+			echoes := link.Record(testenv.Named("PUBLISH"))
+			w.OpenOn(link).AwaitHealthy()
+			Expect(echoes.Commands()).To(BeEmpty())
+		})
+	})
+
 	OnTopology(testenv.Standalone, func(w *World) {
 		It("leaves no old value with a receiver that stalled through 10,000 deletes", RealOnly, func() {
 			roomy := func(cfg *WalletConfig) { cfg.L1Entries = 20_000 }
