@@ -17,6 +17,9 @@ import (
 // promptly is how late a caller may learn that its context was cancelled.
 const promptly = 100 * time.Millisecond
 
+// directTrips counts those of runners too. A caller may still have its last fill under way.
+const directTrips = 2
+
 // takeIdle takes a runner's place. go-redis ends a read at a deadline but not on cancellation, so a caller that
 // can be cancelled qualifies only if the timeout is short, or if it has chosen that behaviour for its own commands.
 func (p *pipe) takeIdle(ctx context.Context) bool {
@@ -27,7 +30,7 @@ func (p *pipe) takeIdle(ctx context.Context) bool {
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.running > 0 || p.queue.saturated() || p.down() {
+	if p.running >= directTrips || p.queue.ordinary() > 0 || p.queue.saturated() || p.down() {
 		return false
 	}
 	p.running++

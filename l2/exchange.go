@@ -63,7 +63,7 @@ func (p *pipe) carry(ctx context.Context, t *trip, calls []*call, rounds int) er
 	}
 	end := p.queueEnding(ctx, batch, t, calls)
 	t.watchWriting(calls, &end)
-	if err := p.execute(ctx, batch); err != nil {
+	if err := p.execute(t.watchSending(ctx, calls), batch); err != nil {
 		return err
 	}
 	unfinished := p.finish(ctx, t, &end, calls)

@@ -20,10 +20,17 @@ type partScript struct {
 type part struct {
 	key  string
 	args [3]any
-	size int // as call.size
+	size int    // as call.size
+	sent func() // or nil
 
 	call  *call
 	index int
+}
+
+func (p *part) goBy(c *call, index int) {
+	if p.call, p.index = c, index; p.sent != nil {
+		c.onSent = append(c.onSent, p.sent)
+	}
 }
 
 // gathered is the keys and arguments of a call that more parts can join.
@@ -40,25 +47,25 @@ func (g *gathered) compose(t *transport) *call {
 	return &call{script: g.script.script, args: slices.Concat([]any{"evalsha", g.script.sha, len(g.keys)}, g.keys, []any{t.channel}, g.args)}
 }
 
-// callOf is for a part that shares no call.
-func (s *Store) callOf(sc *partScript, p *part) *call {
+// callApart gives a part a call that no other shares.
+func (s *Store) callApart(sc *partScript, p *part) *call {
 	args := append(append(make([]any, 0, 8), "evalsha", sc.sha, 1, p.key, s.channel), p.args[:sc.arity]...)
-	return &call{script: sc.script, key: p.key, args: args, size: p.size, verified: sc.reads}
+	p.goBy(&call{script: sc.script, key: p.key, args: args, size: p.size, verified: sc.reads}, 0)
+	return p.call
 }
 
 // doParts gives each part a call that has been sent or queued.
 func (s *Store) doParts(ctx context.Context, sc *partScript, parts []part) {
 	if p := &parts[0]; len(parts) == 1 && p.size < LargeSize && s.single.takeIdle(ctx) {
-		if c := s.callOf(sc, p); s.single.callHere(ctx, c) {
-			p.call = c
+		if s.single.callHere(ctx, s.callApart(sc, p)) {
 			return
 		}
+		p.call = nil
 	}
 	var apart []*call
 	for i := range parts {
 		if p := &parts[i]; s.Clustered() || p.size >= LargeSize {
-			p.call = s.callOf(sc, p)
-			apart = append(apart, p.call)
+			apart = append(apart, s.callApart(sc, p))
 		}
 	}
 	if len(apart) < len(parts) {
@@ -81,7 +88,7 @@ func (s *Store) share(sc *partScript, parts []part) {
 			g = &gathered{script: sc}
 			c.composer, c.verified = g, sc.reads
 		}
-		p.call, p.index = c, len(g.keys)
+		p.goBy(c, len(g.keys))
 		g.add(p)
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/tiercache/tiercache/internal/admit"
@@ -112,7 +113,7 @@ func (q *queue) pop() *trip {
 		l = q.lastTurn
 	}
 	t := q.waiting[l][0]
-	q.waiting[l] = append(q.waiting[l][:0], q.waiting[l][1:]...)
+	q.waiting[l] = slices.Delete(q.waiting[l], 0, 1)
 	return t
 }
 

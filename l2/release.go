@@ -28,6 +28,10 @@ type Release struct {
 	Beside *Record // Fill: a record of another shape, to be kept
 	Wake   []byte  // published if anyone waits
 
+	// Sent, if not nil, is called once the release has been written to a connection: perhaps never, twice, or after
+	// ReleaseEach has returned. It must not block.
+	Sent func()
+
 	// ReleaseEach sets these.
 	Err      error
 	Held     bool   // if not, nothing was changed
@@ -61,7 +65,7 @@ func (r *Release) part() part {
 	}
 	fields := r.Lease.appendGuard(make([]byte, 0, 256))
 	fields = append(append(fields, cmp.Or(r.Action, Keep)...), r.Wake...)
-	return part{key: r.Lease.Key, args: [3]any{content, string(fields), int64(ends / 1000)}, size: len(content)}
+	return part{key: r.Lease.Key, args: [3]any{content, string(fields), int64(ends / 1000)}, size: len(content), sent: r.Sent}
 }
 
 // content is the whole entry and its end, if Redis can store it as it is. Otherwise it is the record and 0.

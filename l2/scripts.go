@@ -83,7 +83,8 @@ type call struct {
 	asking   bool // follows an ASK
 	ran      bool // only its write is left to log
 
-	write *invalidation.Write // to be logged
+	write  *invalidation.Write // to be logged
+	onSent []func()            // see Release.Sent
 }
 
 func command(name, key string, args ...any) *call {

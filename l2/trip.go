@@ -31,7 +31,7 @@ type trip struct {
 	behind error // ErrBehind, if the entries read must not be used
 }
 
-// direct is true of a trip that its only caller makes, while no other is under way.
+// direct is true of a trip that its only caller makes.
 func (t *trip) direct() bool { return t.done == nil }
 
 func newTrip(calls ...*call) *trip { return &trip{calls: calls, done: make(chan struct{})} }

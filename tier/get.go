@@ -13,8 +13,8 @@ import (
 // Get returns the key's value from L1, from Redis or from the loader, or ErrNotFound.
 //
 // Callers of one key share a load, on every instance. Each returns by its own deadline, and the load
-// goes on without it. A loaded value may be returned while it is still on its way to Redis; the next
-// read and Close wait for that. A stale value is returned at once, and refreshed in the background.
+// goes on without it. A loaded value may be returned once it has been sent to Redis; the next read
+// and Close wait for the reply. A stale value is returned at once, and refreshed in the background.
 // The value is the caller's to change, unless the cache is Shared.
 func (c *Cache[K, V]) Get(ctx context.Context, key K) (V, error) {
 	key = c.spell(key)

@@ -59,12 +59,18 @@ func (f *Flight) Wait(ctx context.Context) Answer {
 	return f.answer
 }
 
-// AnswerLeader gives a loaded item to the caller that began the flight, which goes on. The item is still being
-// readied for L1, so only its value, NotFound, LoadedAt and ExpiresAt may be read.
-func (f *Flight) AnswerLeader(it *Item) {
+// Offer makes a loaded item the answer of the caller that began the flight. The item is still being readied
+// for L1, so only its value, NotFound, LoadedAt and ExpiresAt may be read.
+func (f *Flight) Offer(it *Item) {
 	f.shard.mu.Lock()
 	defer f.shard.mu.Unlock()
-	f.given, f.givenTags = it, it.Tags()
+	f.offer, f.offerTags = it, it.Tags()
+}
+
+// AnswerLeader lets that caller leave with the offer, while the flight goes on.
+func (f *Flight) AnswerLeader() {
+	f.shard.mu.Lock()
+	defer f.shard.mu.Unlock()
 	f.leaderAnswered.reach()
 }
 
@@ -73,25 +79,25 @@ func (f *Flight) WaitAsLeader(ctx context.Context) Answer {
 	switch err := f.await(ctx, &f.leaderAnswered); {
 	case err != nil:
 		return Answer{Err: err}
-	case f.given != nil:
-		return Answer{Item: f.given, Source: FromLoader}
+	case f.offer != nil:
+		return Answer{Item: f.offer, Source: FromLoader}
 	}
 	return f.answer
 }
 
-// Filling returns the key's flight that has answered its leader and not ended, or nil. It also returns that
-// answer, if nothing known here has put it in doubt.
-func (t *Table) Filling(text string) (f *Flight, given *Item) {
+// Filling returns the key's flight that has made an offer and not ended, or nil. It also returns that
+// offer, if nothing known here has put it in doubt.
+func (t *Table) Filling(text string) (f *Flight, offer *Item) {
 	s := t.lock(text)
 	defer s.mu.Unlock()
-	for f = s.flights[text]; f != nil && f.given == nil; {
+	for f = s.flights[text]; f != nil && f.offer == nil; {
 		f = f.older
 	}
 	if f == nil {
 		return nil, nil
 	}
-	if v, _ := t.Judge.Validity(f.seq, f.givenTags); v != validity.Valid || clock.Now() >= f.given.ExpiresAt {
+	if v, _ := t.Judge.Validity(f.seq, f.offerTags); v != validity.Valid || clock.Now() >= f.offer.ExpiresAt {
 		return f, nil
 	}
-	return f, f.given
+	return f, f.offer
 }

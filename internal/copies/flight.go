@@ -26,8 +26,8 @@ type Flight struct {
 	older *Flight // the key's next registered flight
 
 	leaderAnswered, ended milestone
-	given                 *Item // to the leader, before the end
-	givenTags             []string
+	offer                 *Item // to the leader, before the end
+	offerTags             []string
 	answer                Answer
 }
 

@@ -20,7 +20,7 @@ type loaded struct {
 	err     error
 
 	status   status
-	given    bool // to its flight's leader, before the fill
+	offered  bool // to its flight's leader, for when the fill has been sent
 	outdated bool // so it will not do for those who joined its load late
 }
 

@@ -109,6 +109,9 @@ func (b *redis) Fill(req *request, batch []*miss, results []loaded) {
 	releases := make([]l2.Release, 0, 1)
 	for i, m := range batch {
 		release, status := b.releaseOf(req, m, &results[i])
+		if results[i].offered {
+			release.Sent = m.AnswerLeader
+		}
 		releases, results[i].status = append(releases, release), status
 	}
 	b.store.ReleaseEach(context.Background(), releases)
@@ -116,8 +119,8 @@ func (b *redis) Fill(req *request, batch []*miss, results []loaded) {
 		switch release, result := &releases[i], &results[i]; {
 		case release.Err != nil && req.redisOnly:
 			result.err = b.unavailable(release.Err)
-		// What a caller has been given must cost its next read no load. It is kept as a load in an outage is.
-		case release.Err != nil && result.status == stored && !result.given:
+		// What a caller may have been given must cost its next read no load. It is kept as a load in an outage is.
+		case release.Err != nil && result.status == stored && !result.offered:
 			result.status = unconfirmed
 		case release.Err == nil && !release.Held:
 			result.status = overtaken

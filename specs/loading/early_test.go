@@ -3,10 +3,12 @@ package loading_test
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
+	"github.com/redis/go-redis/v9"
 
 	. "github.com/tiercache/tiercache/testkit/world"
 
@@ -26,8 +28,42 @@ func (rawBytes) Unmarshal(data []byte, v any) error {
 	return nil
 }
 
+// fillGate is a hook that keeps a key's fill in the process until open is closed.
+type fillGate struct {
+	key  string
+	open chan struct{}
+}
+
+func (fillGate) DialHook(next redis.DialHook) redis.DialHook          { return next }
+func (fillGate) ProcessHook(next redis.ProcessHook) redis.ProcessHook { return next }
+
+func (g fillGate) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPipelineHook {
+	return func(ctx context.Context, commands []redis.Cmder) error {
+		args := commands[0].Args()
+		hasEntry := slices.ContainsFunc(args, func(arg any) bool { _, is := arg.([]byte); return is })
+		if hasEntry && args[3] == g.key {
+			_, _ = ctx.Deadline() // as any hook may
+			<-g.open
+		}
+		return next(ctx, commands)
+	}
+}
+
 var _ = Describe("The caller of a quick load", VirtualOnly, func() {
 	const aWhile = 50 * time.Millisecond
+
+	OnTopology(testenv.Standalone, func(w *World) {
+		It("stays until the fill has left the process, so that its next command cannot overtake that", func() {
+			w.DB.Set("ann", 100)
+			gate := fillGate{w.Key("ann"), make(chan struct{})}
+			s := w.Open(func(o *tier.Options) { o.Redis.AddHook(gate) })
+			s.Link.Hold(testenv.Script("release"))
+			read := Async((&Instance{Cache: w.Wallets(s), Server: s}).Gold("ann"))
+			Consistently(read, aWhile).ShouldNot(Receive())
+			close(gate.open)
+			Eventually(read, aWhile).Should(Receive(Equal(OK(100))))
+		})
+	})
 
 	OnEachTopology(func(w *World) {
 		BeforeEach(func() { w.DB.Set("ann", 100) })
