@@ -17,9 +17,6 @@ import (
 // promptly is how late a caller may learn that its context was cancelled.
 const promptly = 100 * time.Millisecond
 
-// directTrips counts those of runners too. A caller may still have its last fill under way.
-const directTrips = 2
-
 // takeIdle takes a runner's place. go-redis ends a read at a deadline but not on cancellation, so a caller that
 // can be cancelled qualifies only if the timeout is short, or if it has chosen that behaviour for its own commands.
 func (p *pipe) takeIdle(ctx context.Context) bool {
@@ -28,9 +25,13 @@ func (p *pipe) takeIdle(ctx context.Context) bool {
 		(ctx.Done() != nil && p.cfg.Timeout > promptly && !plain.Options().ContextTimeoutEnabled) {
 		return false
 	}
+	others := 0
+	if ctx.Done() == nil {
+		others = 1 // such as its last fill. That may take a new connection, whose login no deadline must cut short.
+	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.running >= directTrips || p.queue.ordinary() > 0 || p.queue.saturated() || p.down() {
+	if p.running > others || p.queue.ordinary() > 0 || p.queue.saturated() || p.down() {
 		return false
 	}
 	p.running++

@@ -28,7 +28,7 @@ type Release struct {
 	Beside *Record // Fill: a record of another shape, to be kept
 	Wake   []byte  // published if anyone waits
 
-	// Sent, if not nil, is called once the release has been written to a connection: perhaps never, twice, or after
+	// Sent, if not nil, is called after a try at writing the release to a connection: perhaps never, twice, or after
 	// ReleaseEach has returned. It must not block.
 	Sent func()
 

@@ -74,13 +74,16 @@ func (f *Flight) AnswerLeader() {
 	f.leaderAnswered.reach()
 }
 
-// WaitAsLeader is Wait for the caller that began the flight.
+// WaitAsLeader is Wait for the caller that began the flight, who takes an offer rather than fail.
 func (f *Flight) WaitAsLeader(ctx context.Context) Answer {
-	switch err := f.await(ctx, &f.leaderAnswered); {
-	case err != nil:
-		return Answer{Err: err}
+	err := f.await(ctx, &f.leaderAnswered)
+	f.shard.mu.Lock()
+	defer f.shard.mu.Unlock()
+	switch {
 	case f.offer != nil:
 		return Answer{Item: f.offer, Source: FromLoader}
+	case err != nil:
+		return Answer{Err: err}
 	}
 	return f.answer
 }

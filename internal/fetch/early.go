@@ -8,7 +8,7 @@ import (
 )
 
 // The caller that leads a flight gets what was loaded whatever becomes of the fill, and so need not wait for the
-// reply. It waits until the fill has been sent, so that nothing which it does next overtakes that, not even its exit.
+// reply. It waits until the fill has been sent, so that its next command to Redis, or its exit, seldom comes first.
 // L1 has the value only after the reply, and every other read of the key waits until then.
 
 // slowLoad is how many of its lease's round trips a load must take for one more not to matter.

@@ -75,8 +75,9 @@ func (h *heart) join(check *l2.Check) *beat {
 	h.Store.ExpectLargeValues(h.node.Ledger.AnyLargeValues())
 	control := h.Store.ControlKey()
 	if addr := h.Store.MasterOf(control); !check.Home || check.Addr != addr || !h.beating.TryAcquire(1) {
+		inUse := h.node.Ledger.Mode() != health.Down // read first, since it is the last to change
 		if other := h.masters.firstUp(addr); other != nil && other.tag == check.Tag && !h.Store.Reaches(control) {
-			if h.node.Ledger.Mode() != health.Down { // else it proves nothing, and could overtake another's
+			if inUse { // else an echo proves nothing, and could overtake another's
 				check.Echo = h.nextEcho()
 			}
 			h.followSlots()

@@ -53,15 +53,32 @@ var _ = Describe("The caller of a quick load", VirtualOnly, func() {
 	const aWhile = 50 * time.Millisecond
 
 	OnTopology(testenv.Standalone, func(w *World) {
-		It("stays until the fill has left the process, so that its next command cannot overtake that", func() {
-			w.DB.Set("ann", 100)
-			gate := fillGate{w.Key("ann"), make(chan struct{})}
-			s := w.Open(func(o *tier.Options) { o.Redis.AddHook(gate) })
-			s.Link.Hold(testenv.Script("release"))
-			read := Async((&Instance{Cache: w.Wallets(s), Server: s}).Gold("ann"))
-			Consistently(read, aWhile).ShouldNot(Receive())
-			close(gate.open)
-			Eventually(read, aWhile).Should(Receive(Equal(OK(100))))
+		Context("whose fill has not left the process", func() {
+			var (
+				a    *Instance
+				gate fillGate
+			)
+			BeforeEach(func() {
+				w.DB.Set("ann", 100)
+				gate = fillGate{w.Key("ann"), make(chan struct{})}
+				s := w.Open(func(o *tier.Options) { o.Redis.AddHook(gate) })
+				a = &Instance{Cache: w.Wallets(s), Server: s}
+			})
+
+			It("stays until it has, so that its next command does not come first", func() {
+				a.Link.Hold(testenv.Script("release"))
+				read := Async(a.Gold("ann"))
+				Consistently(read, aWhile).ShouldNot(Receive())
+				close(gate.open)
+				Eventually(read, aWhile).Should(Receive(Equal(OK(100))))
+			})
+
+			It("takes the value with it at its deadline", func() {
+				defer close(gate.open)
+				hurried, cancel := context.WithTimeout(ctx, aWhile)
+				defer cancel()
+				Expect(a.Get(hurried, "ann")).To(Equal(100))
+			})
 		})
 	})
 
