@@ -12,8 +12,9 @@ test:
 	go test -count=1 ./l1 -ginkgo.label-filter=popularity
 
 # The Lua interpreter is the test server's, and runs under one mutex. Watching it would add a third to the time.
+# Leave out no package that uses sync.Map: its unwatched copy of that code would serve all, and races be reported falsely.
 test-library:
-	go test -race -gcflags='github.com/yuin/gopher-lua/...=-race=false' -count=1 -p 6 -timeout 30m ./...
+	GOGC=300 GORACE=atexit_sleep_ms=0 go test -race -gcflags='github.com/yuin/gopher-lua/...=-race=false' -count=1 -p 6 -timeout 30m ./...
 
 # LONG=1 adds the slow specs.
 test-recipes:

@@ -46,7 +46,9 @@ func (e Endpoint) NewClient(configure ...func(*redis.UniversalOptions)) redis.Un
 		options.MasterName = MasterName
 	}
 	if e.Memory != nil {
-		options.Dialer = e.Memory.Dial
+		const buffer = 4 << 10 // go-redis's own are a fifth of what a spec allocates
+		options.Dialer, options.ReadBufferSize, options.WriteBufferSize = e.Memory.Dial, buffer, buffer
+		options.PipelineReadBufferSize, options.PipelineWriteBufferSize = buffer, buffer
 	}
 	for _, change := range configure {
 		change(options)

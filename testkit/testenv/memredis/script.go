@@ -23,6 +23,9 @@ type interpreter struct {
 // compiled has each script's *lua.FunctionProto by its SHA-1. All states share it: a spec is short beside a compilation.
 var compiled sync.Map
 
+// No script reads the table arg, which each call with varargs would build.
+func init() { lua.CompatVarArg = false }
+
 func newInterpreter() *interpreter {
 	in := &interpreter{state: lua.NewState()}
 	hastenStrings(in.state)

@@ -18,15 +18,21 @@ func hastenStrings(l *lua.LState) {
 }
 
 func formatWhole(format lua.LGFunction) lua.LGFunction {
-	widths := map[string]int{"%.0f": 1, "%013.0f": 13}
+	widths := map[string][]int{"%.0f": {1}, "%013.0f": {13}, "%08d%08d": {8, 8}}
 	return func(l *lua.LState) int {
-		n, isNumber := l.Get(2).(lua.LNumber)
-		width := widths[l.CheckString(1)]
-		if width == 0 || !isNumber || n < 0 || n != lua.LNumber(int64(n)) {
+		var text string
+		for i, width := range widths[l.CheckString(1)] {
+			n, isNumber := l.Get(2 + i).(lua.LNumber)
+			if !isNumber || n < 0 || n != lua.LNumber(int64(n)) {
+				return format(l)
+			}
+			digits := strconv.FormatInt(int64(n), 10)
+			text += strings.Repeat("0", max(width-len(digits), 0)) + digits
+		}
+		if text == "" {
 			return format(l)
 		}
-		text := strconv.FormatInt(int64(n), 10)
-		l.Push(lua.LString(strings.Repeat("0", max(width-len(text), 0)) + text))
+		l.Push(lua.LString(text))
 		return 1
 	}
 }
