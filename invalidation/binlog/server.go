@@ -75,6 +75,15 @@ func (c patientConn) Read(into []byte) (int, error) {
 	return c.Conn.Read(into)
 }
 
+// SetReadDeadline does not fail once the connection is closed. The library would then close it again, in a race
+// with its own reader.
+func (c patientConn) SetReadDeadline(t time.Time) error {
+	if err := c.Conn.SetReadDeadline(t); !errors.Is(err, net.ErrClosed) {
+		return err
+	}
+	return nil
+}
+
 // server is a connection for queries.
 type server struct{ conn *client.Conn }
 
