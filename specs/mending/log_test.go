@@ -60,7 +60,7 @@ var _ = Describe("A master's log", VirtualOnly, func() {
 				Expect(f.b.Get(ctx, ann)).To(Equal(50))
 				Expect(f.a.Get(ctx, ann)).To(Equal(50))
 				f.a.AwaitHealthy()
-				Expect(f.a.Client.Stats().Logs).To(ContainElement(HaveField("Term", BeNumerically(">", 1))))
+				Eventually(f.a.Client.Stats).Should(HaveField("Logs", ContainElement(HaveField("Term", BeNumerically(">", 1)))), "by its next check")
 			})
 
 			It("has the writes that a deposed master took made again, and no others", func() {
