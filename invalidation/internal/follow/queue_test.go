@@ -91,6 +91,7 @@ func (s *script) Mark(context.Context) (Mark, error) {
 
 func (s *script) commit(n, rows int, v Visibility) {
 	s.visibility.Store(n, v)
+	s.end.Store(max(s.end.Load(), int64(n)))
 	s.commits <- [2]int{n, rows}
 }
 
