@@ -24,14 +24,18 @@ var _ = Describe("A read's check of a log that stands still", AlsoReal, func() {
 		term := func() testenv.Match { return testenv.KeyPrefix(w.Prefix + ":#term") }
 
 		It("is one short command, in the same round trip", func() {
-			sent := b.Link.Record(testenv.Named("MGET", "GETRANGE"))
-			Expect(b.Lookup(ctx, "ann")).To(BeGoldFrom(tier.SourceL2, 100))
-			Expect(sent.Commands()).To(HaveExactElements(HaveField("Name", "MGET"), Satisfy(term())))
-			Expect(sent.RoundTrips()).To(Equal(1))
+			c := w.Start(Lasting(time.Millisecond, time.Hour, 2*time.Hour))
+			Eventually(func(g Gomega) { // an instance that has just joined may not know yet that it stands still
+				sent := c.Link.Record(testenv.Named("MGET", "GETRANGE"))
+				g.Expect(c.Lookup(ctx, "ann")).To(BeGoldFrom(tier.SourceL2, 100))
+				g.Expect(sent.Commands()).To(HaveExactElements(HaveField("Name", "MGET"), Satisfy(term())))
+				g.Expect(sent.RoundTrips()).To(Equal(1))
+			}).Should(Succeed())
 		})
 
 		Context("that meets a write which has not been heard yet", VirtualOnly, func() {
 			BeforeEach(func() {
+				time.Sleep(time.Second) // heartbeats pass
 				w.LoseBroadcasts(b)
 				Expect(a.Delete(ctx, "somebody")).To(Succeed())
 			})
