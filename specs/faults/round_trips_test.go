@@ -52,6 +52,7 @@ var _ = Describe("A round trip", VirtualOnly, func() {
 			reads := link.Record(testenv.Named("MGET"))
 			Expect(wallets.Lookup(ctx, ids[0])).To(BeGoldFrom(tier.SourceL2, 100), "though not for a reply that is in time")
 			Expect(reads.Commands()).To(HaveLen(1))
+			Expect(s.Client.Stats().RedisUp).To(BeTrue())
 
 			link.Silence(testenv.Commands)
 			hurried, cancel := context.WithTimeout(ctx, usualTimeout/10)
