@@ -22,13 +22,22 @@ const (
 
 const loadFailed = 1
 
+// failuresKept is how many failed loads are remembered for a waiter whose reply is still on its way.
+const failuresKept = 128
+
 // waiters are those who wait for another's lease or lock on a key.
 type waiters struct {
 	count atomic.Uint64 // of the wake-ups so far
 
 	mu     sync.Mutex
 	byKey  map[string][]*WakeUps
-	lastAt [64]uint64 // the count at the last one for any key with that hash
+	lastAt [64]uint64   // the count at the last one for any key with that hash
+	failed []failedLoad // the latest, oldest first
+}
+
+type failedLoad struct {
+	text            string
+	instance, count uint64
 }
 
 // WakeUps tells of keys being freed or written.
@@ -41,9 +50,14 @@ type WakeUps struct {
 
 // WakeUps starts listening. It must come before the command that finds the keys taken.
 func (c *Cache) WakeUps(texts ...string) *WakeUps {
+	c.waiters.mu.Lock()
+	defer c.waiters.mu.Unlock()
+	return c.listen(texts)
+}
+
+// listen is called with waiters.mu held.
+func (c *Cache) listen(texts []string) *WakeUps {
 	all, w := &c.waiters, &WakeUps{cache: c, texts: texts, signal: tasks.NewSignal()}
-	all.mu.Lock()
-	defer all.mu.Unlock()
 	if all.byKey == nil {
 		all.byKey = map[string][]*WakeUps{}
 	}
@@ -58,9 +72,15 @@ func (c *Cache) WakeCount() uint64 { return c.waiters.count.Load() }
 
 // WakeUpsSince is WakeUps for one who has asked for the keys first, and had taken the WakeCount before that.
 func (c *Cache) WakeUpsSince(count uint64, texts []string) *WakeUps {
-	all, w := &c.waiters, c.WakeUps(texts...)
+	all := &c.waiters
 	all.mu.Lock()
 	defer all.mu.Unlock()
+	w := c.listen(texts)
+	for _, load := range all.failed {
+		if load.count > count && slices.Contains(all.byKey[load.text], w) {
+			w.noteFailure(load)
+		}
+	}
 	if slices.ContainsFunc(texts, func(text string) bool { return *all.last(text) > count }) {
 		w.signal.Raise()
 	}
@@ -86,6 +106,13 @@ func (w *WakeUps) Failures(text string) []uint64 {
 	w.cache.waiters.mu.Lock()
 	defer w.cache.waiters.mu.Unlock()
 	return w.failed[text]
+}
+
+func (w *WakeUps) noteFailure(load failedLoad) {
+	if w.failed == nil {
+		w.failed = map[string][]uint64{}
+	}
+	w.failed[load.text] = append(w.failed[load.text], load.instance)
 }
 
 // Wait returns true when it is worth asking again, at the latest once the holder's term has run out,
@@ -119,15 +146,19 @@ func (all *waiters) wake(m *invalidation.Message) {
 	count := all.count.Add(1)
 	for _, text := range m.Items {
 		*all.last(text) = count
+		if m.Kind == invalidation.Wake && m.Number(0) == loadFailed {
+			all.noteFailure(failedLoad{text, m.Origin, count})
+		}
 		for _, w := range all.byKey[text] {
-			if m.Kind == invalidation.Wake && m.Number(0) == loadFailed {
-				if w.failed == nil {
-					w.failed = map[string][]uint64{}
-				}
-				w.failed[text] = append(w.failed[text], m.Origin)
-			}
 			w.signal.Raise()
 		}
+	}
+}
+
+func (all *waiters) noteFailure(load failedLoad) {
+	all.failed = append(all.failed[max(0, len(all.failed)+1-failuresKept):], load)
+	for _, w := range all.byKey[load.text] {
+		w.noteFailure(load)
 	}
 }
 

@@ -47,6 +47,31 @@ var _ = Describe("A failing database", VirtualOnly, func() {
 			Expect(calls.Load()).To(BeEquivalentTo(2))
 		})
 
+		It("counts a failure that a waiter hears of before it is told to wait", func() {
+			var calls atomic.Int32
+			first, second, waiter := w.Start(slowlyFailing(&calls)), w.Start(slowlyFailing(&calls)), w.Start(slowlyFailing(&calls))
+			failed := Async(first.Gold("ann"))
+			Eventually(calls.Load).Should(BeEquivalentTo(1))
+			told := waiter.Link.HoldReply(testenv.Script("acquire"))
+			waiting := Async(waiter.Gold("ann"))
+			Eventually(told.Caught()).Should(BeClosed())
+			Eventually(failed, 2*time.Second).Should(Receive())
+
+			Async(second.Gold("ann"))
+			Eventually(calls.Load).Should(BeEquivalentTo(2))
+			told.Release()
+			Eventually(waiting, 3*time.Second).Should(Receive(HaveField("Err", MatchError(ContainSubstring("failed twice on other instances")))))
+			Expect(calls.Load()).To(BeEquivalentTo(2))
+
+			By("but none from before it asked")
+			w.DB.Set("ann", 100)
+			load, _ := w.HoldGet(w.Start())
+			waiting = waiter.QueueForLease()
+			Consistently(waiting).ShouldNot(Receive())
+			load.Release()
+			Eventually(waiting).Should(Receive(Equal(OK(100))))
+		})
+
 		It("fails no other instance if only one cannot reach it, however often that one tries", func() {
 			var calls atomic.Int32
 			w.DB.Set("ann", 100)
