@@ -3,6 +3,7 @@ package faults_test
 import (
 	"context"
 	"runtime"
+	"sync/atomic"
 	"testing/synctest"
 	"time"
 
@@ -65,6 +66,40 @@ var _ = Describe("A round trip", VirtualOnly, func() {
 			Entry("with go-redis's own timeout", time.Duration(0)),
 			Entry("with a shorter one than RedisTimeout", usualTimeout/10),
 		)
+
+		It("beside another is not made by a caller whose deadline could cut a login short", func() {
+			const login = 10 * time.Millisecond
+			var slow, cutShort atomic.Bool
+			slowLogin := func(ctx context.Context, _ *redis.Conn) error {
+				if slow.Load() {
+					if time.Sleep(login); ctx.Err() != nil {
+						cutShort.Store(true)
+					}
+				}
+				return ctx.Err()
+			}
+			link := Must(w.Redis.NewLink())
+			s := w.OpenOn(link, func(o *tier.Options) {
+				o.Redis = link.Client(func(o *redis.UniversalOptions) {
+					o.ContextTimeoutEnabled, o.ConnMaxIdleTime, o.OnConnect = true, login, slowLogin
+				})
+			})
+			s.AwaitHealthy()
+			ids, wallets := inRedis(w, 2), w.Wallets(s)
+			stuck := link.HoldReply(testenv.Key(w.Key(ids[0])))
+			DeferCleanup(stuck.Release)
+			Async(func() (int, error) { return wallets.Get(ctx, ids[0]) })
+			Eventually(stuck.Caught()).Should(BeClosed())
+			time.Sleep(2 * login) // the idle connections expire
+
+			slow.Store(true)
+			sent := link.Capture(testenv.Key(w.Key(ids[1])))
+			hurried, cancel := context.WithTimeout(ctx, login/2)
+			defer cancel()
+			Expect(wallets.Get(hurried, ids[1])).Error().To(MatchError(context.DeadlineExceeded))
+			Eventually(sent.Caught()).Should(BeClosed())
+			Expect(cutShort.Load()).To(BeFalse())
+		})
 
 		It("leaves the goroutines of its misses for a moment only, and none after Close", func() {
 			ids, a := w.SignUp("player", 200, 100), w.Start()
