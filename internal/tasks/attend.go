@@ -16,20 +16,17 @@ const unattended = 10 * time.Millisecond
 func Attend[T any](ctx context.Context, g *Group, what string, callback func() (T, error), then func(T, error)) {
 	a := &attendant[T]{ctx: ctx, group: g, then: then}
 	g.count.Add(1) // for then, wherever it runs
-	watcher, exited := g.watchers.After(a.watch), true
-	defer func() {
-		if exited && a.err == nil {
-			a.err = goexitError(what)
-		}
-		if watcher.Stop() {
+	watcher := g.watchers.After(a.watch)
+	contain(what, func() (err error) {
+		a.value, err = callback()
+		return err
+	}, func(err error) {
+		if a.err = err; watcher.Stop() {
 			a.end(a.value, a.err)
 		} else {
 			close(a.returned())
 		}
-	}()
-	defer Recover(what, &a.err)
-	a.value, a.err = callback()
-	exited = false
+	})
 }
 
 type attendant[T any] struct {

@@ -4,8 +4,6 @@ package tasks
 import (
 	"context"
 	"errors"
-	"fmt"
-	"runtime/debug"
 	"sync/atomic"
 
 	"github.com/tiercache/tiercache/internal/clock"
@@ -106,28 +104,4 @@ func (g *Group) Close(ctx context.Context, shutdown func(drain func() error) err
 		}
 		return err
 	})
-}
-
-// Guard runs a user's callback as a task, and turns its panic or Goexit into an error. The caller
-// must be a task.
-func (g *Group) Guard(what string, f func() error) <-chan error {
-	result := make(chan error, 1)
-	g.Go(func() {
-		var err error = goexitError(what)
-		defer func() { result <- err }()
-		defer Recover(what, &err)
-		err = f()
-	})
-	return result
-}
-
-type goexitError string
-
-func (e goexitError) Error() string { return "tier: " + string(e) + " called runtime.Goexit" }
-
-// Recover is to be deferred. It turns a callback's panic into an error.
-func Recover(what string, err *error) {
-	if p := recover(); p != nil {
-		*err = fmt.Errorf("tier: %s panicked: %v\n%s", what, p, debug.Stack())
-	}
 }
