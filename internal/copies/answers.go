@@ -77,8 +77,10 @@ func (f *Flight) AnswerLeader() {
 // WaitAsLeader is Wait for the caller that began the flight, who takes an offer rather than fail.
 func (f *Flight) WaitAsLeader(ctx context.Context) Answer {
 	err := f.await(ctx, &f.leaderAnswered)
-	f.shard.mu.Lock()
-	defer f.shard.mu.Unlock()
+	if err != nil { // an offer may be made at this moment
+		f.shard.mu.Lock()
+		defer f.shard.mu.Unlock()
+	}
 	switch {
 	case f.offer != nil:
 		return Answer{Item: f.offer, Source: FromLoader}

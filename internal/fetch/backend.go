@@ -12,6 +12,8 @@ import (
 
 // backend is what stands between L1 and the loader: Redis, or nothing.
 type backend interface {
+	// Admit refuses a read that Look would refuse, which spares an overloaded instance its flight.
+	Admit(key copies.Key) error
 	// Look gives each miss an outcome from what is already stored. It returns when ctx ends.
 	Look(ctx context.Context, req *request, batch []*miss)
 	// Acquire asks for each key's lease, the right to load it, and gives each miss an outcome.
@@ -20,6 +22,8 @@ type backend interface {
 	Hold(batch []*miss) (rules scope.Rules, stop func())
 	// Fill ends leases with what was loaded. It gives each result its status, and its time in L1.
 	Fill(req *request, batch []*miss, results []loaded)
+	// Outlasted reports whether a refresh has waited past the outage or the bypass that sent it this way.
+	Outlasted(r *refresh) bool
 }
 
 // outcome is what a step made of a miss.

@@ -7,7 +7,6 @@ import (
 
 	"github.com/tiercache/tiercache/internal/admit"
 	"github.com/tiercache/tiercache/internal/clock"
-	"github.com/tiercache/tiercache/internal/copies"
 )
 
 // A Clear can make every pin, watch and stale key due at once. Their refreshes wait here, with no goroutine and
@@ -63,7 +62,7 @@ func (f *Fetcher) pace(req *request, batch []*miss) {
 func (f *Fetcher) drain() {
 	for next := f.backlog.pop(); next != nil; next = f.backlog.pop() {
 		req, batch := next.req, next.batch
-		if f.outlasted(next) {
+		if req.backend.Outlasted(next) {
 			req = req.by(f.backend)
 			f.route(req)
 			f.resolve(req, steps{look: batch})
@@ -82,18 +81,6 @@ func (f *Fetcher) drain() {
 			f.loadAndFill(req, granted)
 		})
 	}
-}
-
-// outlasted reports whether a refresh has waited past the outage or the bypass that sent it round Redis.
-func (f *Fetcher) outlasted(r *refresh) bool {
-	switch r.req.backend.(type) {
-	case bypassed:
-		return f.Table.Judge.BypassLeft() == 0
-	case local:
-		b, hasRedis := f.backend.(*redis)
-		return hasRedis && clock.Now().Sub(r.since) > copies.RetryEvery && b.store.Reaches(b.key(r.batch[0]))
-	}
-	return false
 }
 
 // pop returns nil when the draining is over.

@@ -15,6 +15,8 @@ func (f *Fetcher) route(req *request) {
 	}
 }
 
+func (b bypassed) Outlasted(*refresh) bool { return b.Table.Judge.BypassLeft() == 0 }
+
 func (bypassed) Look(_ context.Context, _ *request, batch []*miss) {
 	each(batch, func(m *miss) outcome { return m.needs(bypass) })
 }

@@ -55,6 +55,7 @@ type Fetcher struct {
 	Counts   Counts
 
 	backend  backend
+	shared   *redis // that backend, unless there is no Redis
 	warming  policy
 	backlog  backlog
 	futility futility
@@ -69,7 +70,8 @@ func (f *Fetcher) Open(remote *fleet.Remote) {
 		f.backend, f.warming = local{f}, warmingL1
 		f.Table.RecheckAfter, f.Table.OnlyCopy = copies.Forever, true
 	} else {
-		f.backend, f.warming = newRedis(f, remote), warmingRedis
+		f.shared = newRedis(f, remote)
+		f.backend, f.warming = f.shared, warmingRedis
 	}
 }
 

@@ -18,6 +18,12 @@ const lockPoll = 10 * time.Millisecond
 // LocalOnly, in an outage, or while Redis still holds a value that this instance has invalidated.
 type local struct{ *Fetcher }
 
+func (local) Admit(copies.Key) error { return nil }
+
+func (b local) Outlasted(r *refresh) bool {
+	return b.shared != nil && clock.Now().Sub(r.since) > copies.RetryEvery && b.shared.store.Reaches(b.shared.key(r.batch[0]))
+}
+
 // Look is for LocalOnly. A miss that Redis has failed has had its look, and comes in at Acquire.
 func (b local) Look(_ context.Context, req *request, batch []*miss) {
 	each(batch, func(m *miss) outcome {

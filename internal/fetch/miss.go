@@ -171,8 +171,9 @@ func (f *Fetcher) loadAndFill(req *request, granted grant) {
 
 // fill ends the leases, and then the misses. L1 takes no value that the backend has refused.
 func (f *Fetcher) fill(req *request, batch []*miss, results []loaded) {
-	early := f.offerEarly(req, batch, results)
-	defer f.filling.Add(-early)
+	if offered := f.offerEarly(req, batch, results); offered > 0 {
+		defer f.filling.Add(-offered)
+	}
 	req.backend.Fill(req, batch, results)
 	if errors.Is(results[0].err, errQueueing) {
 		req = f.queueing(req)

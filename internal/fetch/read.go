@@ -45,8 +45,8 @@ func (f *Fetcher) Read(ctx context.Context, reads []Read) {
 // ReadOne is Read for one key.
 func (f *Fetcher) ReadOne(ctx context.Context, key copies.Key) copies.Answer {
 	c := caller{ctx: ctx, in: scope.Of(ctx), takesEarlyAnswer: true}
-	if b, hasRedis := f.backend.(*redis); hasRedis && c.in == nil {
-		if err := b.refuseEarly(key); err != nil {
+	if c.in == nil {
+		if err := f.backend.Admit(key); err != nil {
 			return failure(err)
 		}
 	}

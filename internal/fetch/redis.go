@@ -55,8 +55,9 @@ func (b *redis) leasesAtOnce(req *request, m *miss) bool {
 		b.Table.Judge.InRoster() && b.Table.Held(m.Key) == nil && !b.pending(m)
 }
 
-// refuseEarly spares an overloaded instance the flight of a read that the look would refuse.
-func (b *redis) refuseEarly(key copies.Key) error {
+func (*redis) Outlasted(*refresh) bool { return false }
+
+func (b *redis) Admit(key copies.Key) error {
 	if !b.store.Congested() || b.Table.Held(key) != nil || b.Table.Joinable(key.Text, copies.Read) != nil || b.Table.Judge.BypassLeft() > 0 {
 		return nil
 	}

@@ -59,9 +59,9 @@ func (f *Fetcher) storable(ctx context.Context, flight *copies.Flight, l *loaded
 		f.Table.Keep(l.item, clock.Now())
 		return f.Table.InstallSet(flight, l.item)
 	}}
-	if shared, ok := f.backend.(*redis); ok {
-		value.Record = shared.recordOf(l, stamp)
-		shared.warnOfSize(ctx, &value.Record)
+	if f.shared != nil {
+		value.Record = f.shared.recordOf(l, stamp)
+		f.shared.warnOfSize(ctx, &value.Record)
 	}
 	return value
 }
