@@ -95,7 +95,7 @@ func (s *Store) RestoreControl(ctx context.Context, known Stamp, records []Voide
 			args = append(args, string(r.Target), r.Counter)
 		}
 		c := restoreScript.call([]string{s.ControlKey()}, args...)
-		c.write = &invalidation.Write{Action: invalidation.Voided}
+		c.logs(&invalidation.Write{Action: invalidation.Voided})
 		if err := s.pipeTo(c.key).express(ctx, c); err != nil {
 			return err
 		}

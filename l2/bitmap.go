@@ -76,7 +76,7 @@ func (s *Store) DropBitmaps(ctx context.Context, cache string) error {
 	calls := make([]*call, 2)
 	for slot := range calls {
 		calls[slot] = command("del", s.bitmapKey(cache, slot))
-		calls[slot].write = filtered(cache)
+		calls[slot].logs(filtered(cache))
 	}
 	return s.do(ctx, calls...)
 }
@@ -105,8 +105,8 @@ func (s *Store) probes(op, cache string, texts []string) (calls []*call) {
 		}
 		for slot := range 2 {
 			c := probeScript.call([]string{s.bitmapKey(cache, slot)}, args...)
-			if c.verified = op == "ask"; !c.verified {
-				c.write = filtered(cache)
+			if c.reads = op == "ask"; !c.reads {
+				c.logs(filtered(cache))
 			}
 			calls = append(calls, c)
 		}
@@ -161,7 +161,7 @@ func (s *Store) StartBuild(ctx context.Context, old *Bitmap, shape bloom.Shape, 
 func (b *Build) step(ctx context.Context, op string, args ...any) error {
 	c := buildScript.call([]string{b.key}, append([]any{op, string(b.token)}, args...)...)
 	if op != "renew" {
-		c.write = filtered(b.cache)
+		c.logs(filtered(b.cache))
 	}
 	if err := b.store.do(ctx, c); err != nil {
 		return err

@@ -82,7 +82,7 @@ func (s *Store) Void(ctx context.Context, known Stamp, message []byte, targets [
 		args = append(args, string(target))
 	}
 	c := recordScript.call([]string{s.ControlKey()}, args...)
-	c.write = &invalidation.Write{Action: invalidation.Voided}
+	c.logs(&invalidation.Write{Action: invalidation.Voided})
 	if err := s.do(ctx, c); err != nil {
 		return Stamp{}, 0, err
 	}

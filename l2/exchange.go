@@ -43,12 +43,12 @@ func (p *pipe) reads(t *trip) (calls []*call) {
 			for _, key := range keys {
 				args = append(args, key)
 			}
-			calls = append(calls, &call{args: args, verified: true})
+			calls = append(calls, &call{args: args, reads: true})
 		}
 		return calls
 	}
 	for _, key := range t.keys {
-		calls = append(calls, &call{key: key, args: []any{"get", key}, verified: true})
+		calls = append(calls, &call{key: key, args: []any{"get", key}, reads: true})
 	}
 	return calls
 }
@@ -101,7 +101,7 @@ func (p *pipe) next(ctx context.Context, t *trip, c *call, end *ending, unfinish
 		return p.redirect(ctx, t, c)
 	case c.write != nil && p.cfg.Logs != nil && end.home == "":
 		return nil, errNoLog
-	case unfinished != nil && (c.write != nil || c.verified):
+	case unfinished != nil && (c.write != nil || c.needsMarks()):
 		c.ran = c.ran || c.once // any other is sent again, so that it and the ending reach the same server
 		return p, nil
 	}
@@ -132,7 +132,7 @@ func (p *pipe) redirect(ctx context.Context, t *trip, c *call) (*pipe, error) {
 	if err := p.cluster.Process(ctx, c); err != nil && !concernsOneCommand(err) {
 		return nil, err
 	}
-	if c.ran, c.verified = true, false; c.write == nil {
+	if c.ran, c.unchecked = true, true; c.write == nil {
 		return nil, nil
 	}
 	return p, nil

@@ -103,7 +103,7 @@ func (s *Store) leaseReply(ctx context.Context, p *part, token Token) LeaseReply
 		g.Lease = Lease{Key: p.key, Token: token, since: r.int(1)}
 		g.Intact, g.ReadersTurn = r.int(4) == 1, r.int(5) == 1
 	case Changed:
-		if g.Entry = parseEntry(r.text(3)); !p.call.verified || p.call.trip.behind != nil {
+		if g.Entry = parseEntry(r.text(3)); p.call.unchecked || p.call.trip.behind != nil {
 			g.Entry, g.Behind = Entry{}, true
 		} else if r.text(3) == "" {
 			g.Entry, g.Err = s.readLarge(ctx, p.key)

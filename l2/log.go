@@ -79,7 +79,7 @@ type ending struct {
 func (p *pipe) queueEnding(ctx context.Context, batch redis.Pipeliner, t *trip, calls []*call) (e ending) {
 	reads, writes := false, false
 	for _, c := range calls {
-		reads, writes = reads || c.verified, writes || c.write != nil
+		reads, writes = reads || c.needsMarks(), writes || c.write != nil
 	}
 	if p.cfg.Logs == nil || (!reads && !writes) {
 		return e
@@ -157,7 +157,7 @@ func (p *pipe) finish(ctx context.Context, t *trip, e *ending, calls []*call) er
 	case errors.Is(failure, errLogMoved):
 		p.stillness.movedAt.Store(int64(clock.Now()))
 		for _, c := range calls { // a lease is not asked for again: only an entry that came in its place is read again
-			c.verified = c.verified && c.script == nil
+			c.unchecked = c.unchecked || c.script != nil
 		}
 	case isRedirection(failure):
 		p.leaveHome(ctx, e.home, failure)
@@ -201,5 +201,5 @@ func (s *Store) Mend(ctx context.Context, tag string, marks ...invalidation.Mark
 	for _, mark := range marks {
 		w.Texts = append(w.Texts, mark.Text())
 	}
-	return s.do(ctx, &call{Cmd: redis.NewCmd(ctx), key: s.logKey(tag), write: w, ran: true})
+	return s.do(ctx, &call{Cmd: redis.NewCmd(ctx), key: s.logKey(tag), write: w, lane: writing, ran: true})
 }

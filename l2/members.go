@@ -89,7 +89,7 @@ func (s *Store) Dismiss(ctx context.Context, members ...string) error {
 	calls := make([]*call, len(members))
 	for i, id := range members {
 		calls[i] = membersScript.call([]string{s.membersKey()}, "leave", id)
-		calls[i].write = &invalidation.Write{Action: invalidation.Left, Texts: []string{id}}
+		calls[i].logs(&invalidation.Write{Action: invalidation.Left, Texts: []string{id}})
 	}
 	return s.do(ctx, calls...)
 }

@@ -34,7 +34,7 @@ type deletion struct {
 
 // mergeDeletes gives each change that has no call yet the one that it shares.
 func (s *Store) mergeDeletes(ctx context.Context, changes []Change, calls []*call) {
-	l := laneOf(ctx, true)
+	l := laneOf(ctx, writing)
 	s.single.mu.Lock()
 	defer s.single.mu.Unlock()
 	for i, change := range changes {
@@ -56,6 +56,6 @@ func (d *deletion) compose(t *transport) *call {
 		keys[i] = t.Key(d.cache, text)
 	}
 	c := invalidateScript.call(keys, d.lag.Microseconds(), "", "", "", 0, 0)
-	c.write = &invalidation.Write{Action: invalidation.Changed, Cache: d.cache, Texts: d.texts, Lag: d.lag}
+	c.logs(&invalidation.Write{Action: invalidation.Changed, Cache: d.cache, Texts: d.texts, Lag: d.lag})
 	return c
 }

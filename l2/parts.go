@@ -50,7 +50,7 @@ func (g *gathered) compose(t *transport) *call {
 // callApart gives a part a call that no other shares.
 func (s *Store) callApart(sc *partScript, p *part) *call {
 	args := append(append(make([]any, 0, 8), "evalsha", sc.sha, 1, p.key, s.channel), p.args[:sc.arity]...)
-	p.goBy(&call{script: sc.script, key: p.key, args: args, size: p.size, verified: sc.reads}, 0)
+	p.goBy(&call{script: sc.script, key: p.key, args: args, size: p.size, reads: sc.reads}, 0)
 	return p.call
 }
 
@@ -86,7 +86,7 @@ func (s *Store) share(sc *partScript, parts []part) {
 		c, g := join(s, reading, p.size, func(g *gathered) bool { return g.script == sc })
 		if g == nil {
 			g = &gathered{script: sc}
-			c.composer, c.verified = g, sc.reads
+			c.composer, c.reads = g, sc.reads
 		}
 		p.goBy(c, len(g.keys))
 		g.add(p)

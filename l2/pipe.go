@@ -49,7 +49,7 @@ func (p *pipe) read(key string, likelySize int) Read {
 }
 
 func (p *pipe) add(ctx context.Context, calls []*call) {
-	l := laneOf(ctx, calls[0].write != nil || calls[0].once || calls[0].script == lockScript)
+	l := laneOf(ctx, calls[0].lane)
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for _, c := range calls {

@@ -54,7 +54,7 @@ func (s *Store) Put(ctx, caller context.Context, change Change, record Encoded) 
 // doOnce runs a write that must reach Redis by a deadline. That is set as it is sent, so that its time in this
 // instance's queue does not count against it.
 func (s *Store) doOnce(ctx, caller context.Context, change Change, size int, write func(deadline Time) *call) (_ reply, until clock.Time, err error) {
-	c := &call{key: s.Key(change.Cache, change.Text), once: true, size: size}
+	c := &call{key: s.Key(change.Cache, change.Text), lane: writing, once: true, size: size}
 	var sent deadline
 	c.composer = composeFunc(func() *call {
 		if caller.Err() != nil {

@@ -45,14 +45,11 @@ type keepingKey struct{}
 func Keeping(ctx context.Context) context.Context { return context.WithValue(ctx, keepingKey{}, true) }
 
 // laneOf is the lane of a call that is made with a context.
-func laneOf(ctx context.Context, writes bool) lane {
-	switch {
-	case ctx.Value(keepingKey{}) != nil:
+func laneOf(ctx context.Context, usual lane) lane {
+	if ctx.Value(keepingKey{}) != nil {
 		return keeping
-	case writes:
-		return writing
 	}
-	return reading
+	return usual
 }
 
 // queue is the trips that wait for a runner.

@@ -68,7 +68,7 @@ func (s *Store) ReadEach(ctx context.Context, readings []Reading) {
 			r.read = s.pipeTo(r.Key).read(r.Key, r.Size)
 		default:
 			r.call = command("getrange", r.Key, 0, [...]int{Carefully: LargeSize, HeadOnly: 2 + guardSize + headSize}[r.Extent]-1)
-			if r.call.verified, partial = true, append(partial, r.call); r.Extent == Carefully {
+			if r.call.reads, partial = true, append(partial, r.call); r.Extent == Carefully {
 				r.call.size = r.Size
 			}
 		}
@@ -96,7 +96,7 @@ func (s *Store) readLarge(ctx context.Context, key string) (Entry, error) {
 		return Entry{}, err
 	}
 	c := command("getrange", key, 0, maxEntry)
-	c.verified, c.size = true, max(int(size.reply().int(0)), LargeSize)
+	c.reads, c.size = true, max(int(size.reply().int(0)), LargeSize)
 	_ = s.do(ctx, c)
 	return c.entry()
 }

@@ -77,15 +77,23 @@ type call struct {
 	failure  error // of the call or its trip, once it has been awaited
 	size     int   // bytes of user data in args, and those likely in its reply
 
-	once     bool // must never run twice
-	verified bool // reads entries, so its trip ends by looking for the log's marks
-	pinned   bool // is about a log, so it follows no redirection
-	asking   bool // follows an ASK
-	ran      bool // only its write is left to log
+	lane      lane // unless its context is Keeping
+	once      bool // must never run twice
+	reads     bool // may return entries
+	unchecked bool // has run, and no look for the log's marks will vouch for its reply
+	pinned    bool // is about a log, so it follows no redirection
+	asking    bool // follows an ASK
+	ran       bool // only its write is left to log
 
 	write  *invalidation.Write // to be logged
 	onSent []func()            // see Release.Sent
 }
+
+// needsMarks is true of a call whose trip must end by looking for the log's marks.
+func (c *call) needsMarks() bool { return c.reads && !c.unchecked }
+
+// logs makes c a write.
+func (c *call) logs(w *invalidation.Write) { c.write, c.lane = w, writing }
 
 func command(name, key string, args ...any) *call {
 	return &call{key: key, args: append(append(make([]any, 0, 2+len(args)), name, key), args...)}

@@ -46,6 +46,11 @@ var _ = ginkgo.Describe("In a real Redis", func() {
 		Expect(releases[0].Held, releases[0].Err).To(BeTrue())
 	}
 
+	ginkgo.It("the scripts lay an entry out as Go does", func() {
+		sizes := luaFile("layout") + "return { GUARD, HEAD, tonumber(HEAD_END), LARGE, tonumber(LARGE_TEXT), TTL }"
+		Expect(rdb.Eval(ctx, sizes, nil).Int64Slice()).To(Equal([]int64{guardSize, headSize, 1 + guardSize + headSize, LargeSize, LargeSize, leaseTerm}))
+	})
+
 	for name, golden := range goldenNames {
 		ginkgo.Context("the entry for "+name, func() {
 			want, record := goldenRecords[golden], unhex(golden)

@@ -37,7 +37,7 @@ func (s *Store) writing(sc *script, change Change, args ...any) *call {
 		spare = digits(w.Since) + digits(int64(w.Checksum))
 	}
 	c := sc.call([]string{s.Key(change.Cache, change.Text)}, append([]any{change.Lag.Microseconds(), string(change.Lock.Token), spare}, args...)...)
-	c.write = w
+	c.logs(w)
 	return c
 }
 

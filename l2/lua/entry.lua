@@ -7,7 +7,7 @@ local guard = { kind = IDLE, token = NOBODY, since = 0, deadline = 0, marker = 0
 local head, start = '', 0 -- the record's first bytes, and their offset
 
 local function parse()
-  local raw = redis.pcall('GETRANGE', key, '0', '192') -- 1 + GUARD + HEAD
+  local raw = redis.pcall('GETRANGE', key, '0', HEAD_END)
   if type(raw) ~= 'string' or #raw < 2 or string.sub(raw, 1, 1) ~= FORMAT then return end
   local kind = string.sub(raw, 2, 2)
   if kind == PLAIN then
@@ -72,7 +72,7 @@ local function life(record)
 end
 
 local function refused(reply) return type(reply) == 'table' and reply.err ~= nil end
-local function large() return redis.call('GETRANGE', key, '131072', '131072') ~= '' end -- LARGE
+local function large() return redis.call('GETRANGE', key, LARGE_TEXT, LARGE_TEXT) ~= '' end
 
 -- save stores the guard and a record, which may be empty. A full server refuses it, unless the
 -- script has already made a write.
