@@ -2,7 +2,6 @@ package testenv
 
 import (
 	"context"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -28,10 +27,7 @@ type Command struct {
 	roundTrip uint64
 }
 
-var (
-	scriptSources sync.Map // by SHA-1
-	scriptName    = regexp.MustCompile(`^\s*-- ?([\w.-]+):`)
-)
+var scriptSources sync.Map // by SHA-1
 
 // RegisterScripts makes the scripts' EVALSHA calls recognisable. It is needed
 // only for scripts that reached Redis by no Link of this process.
@@ -59,8 +55,8 @@ func parseCommand(args []string) Command {
 			c.source = source.(string)
 		}
 	}
-	if m := scriptName.FindStringSubmatch(c.source); m != nil {
-		c.Script = m[1]
+	if comment, named := strings.CutPrefix(c.source, "-- "); named { // a regexp is dear under the race detector
+		c.Script, _, _ = strings.Cut(comment, ":")
 	}
 	return c
 }

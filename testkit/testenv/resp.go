@@ -2,11 +2,14 @@ package testenv
 
 import (
 	"bufio"
+	"errors"
 	"fmt"
 	"io"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
+	"unsafe"
 )
 
 // frame is one whole RESP value: a request, a reply or a pushed message.
@@ -18,16 +21,19 @@ type frame struct {
 }
 
 func (f *frame) read(r *bufio.Reader) error {
-	line, err := r.ReadBytes('\n')
-	if err != nil {
-		return err
+	start := len(f.raw)
+	for err := bufio.ErrBufferFull; err != nil; {
+		var part []byte
+		if part, err = r.ReadSlice('\n'); err != nil && !errors.Is(err, bufio.ErrBufferFull) {
+			return err
+		}
+		copy(f.extend(len(part)), part)
 	}
-	if len(line) < len("_\r\n") {
-		return fmt.Errorf("testenv: %q is not RESP", line)
+	if len(f.raw)-start < len("_\r\n") {
+		return fmt.Errorf("testenv: %q is not RESP", f.raw[start:])
 	}
-	f.raw = append(f.raw, line...)
-	kind, text := line[0], string(line[1:len(line)-2])
-	if !slices.Contains([]byte("$=!*~>%"), kind) {
+	kind, text := f.raw[start], f.textFrom(start+1)
+	if strings.IndexByte("$=!*~>%", kind) < 0 {
 		f.leaves = append(f.leaves, text)
 		return nil
 	}
@@ -37,25 +43,37 @@ func (f *frame) read(r *bufio.Reader) error {
 	}
 	switch kind {
 	case '$', '=', '!':
-		start := len(f.raw)
-		if cap(f.raw)-start < n+2 { // append would grow a long frame by only a quarter
-			f.raw = slices.Grow(f.raw, max(n+2, start))
-		}
-		f.raw = f.raw[:start+n+2]
-		if _, err := io.ReadFull(r, f.raw[start:]); err != nil {
+		start = len(f.raw)
+		if _, err := io.ReadFull(r, f.extend(n+2)); err != nil {
 			return err
 		}
-		f.leaves = append(f.leaves, string(f.raw[start:start+n]))
+		f.leaves = append(f.leaves, f.textFrom(start))
 		return nil
 	case '%':
 		n *= 2
 	}
+	f.leaves = slices.Grow(f.leaves, n)
 	for range n {
 		if err := f.read(r); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// extend returns n more bytes of raw. It seldom copies, since the race detector charges for each byte.
+func (f *frame) extend(n int) []byte {
+	start := len(f.raw)
+	if cap(f.raw)-start < n {
+		f.raw = append(make([]byte, 0, 2*start+n+min(n, 4096)+64), f.raw...)
+	}
+	f.raw = f.raw[:start+n]
+	return f.raw[start:]
+}
+
+// textFrom is the rest of raw without its line end. It shares those bytes, which never change.
+func (f *frame) textFrom(start int) string {
+	return unsafe.String(&f.raw[start], len(f.raw)-start-2)
 }
 
 // message returns the channel and payload, if the frame is a pub/sub message.

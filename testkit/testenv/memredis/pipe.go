@@ -19,9 +19,10 @@ type Conn struct {
 // stream is one direction of a connection.
 type stream struct {
 	mu        sync.Mutex
-	data      bytes.Buffer
-	ended     bool // by its writer
-	abandoned bool // by its reader
+	unread    [][]byte // as written: one buffer would be copied as it grows
+	awaited   bool     // a Read has found nothing
+	ended     bool     // by its writer
+	abandoned bool     // by its reader
 	deadline  time.Time
 	changed   chan struct{}
 }
@@ -34,11 +35,13 @@ func Pipe(peer string) (near, far *Conn) {
 
 func (s *stream) change(f func()) {
 	s.mu.Lock()
-	f()
-	s.mu.Unlock()
-	select {
-	case s.changed <- struct{}{}:
-	default:
+	defer s.mu.Unlock()
+	if f(); s.awaited {
+		s.awaited = false
+		select {
+		case s.changed <- struct{}{}:
+		default:
+		}
 	}
 }
 
@@ -67,12 +70,19 @@ func (s *stream) take(p []byte) (n int, deadline time.Time, err error) {
 	switch {
 	case s.abandoned:
 		err = net.ErrClosed
-	case s.data.Len() > 0:
-		n, _ = s.data.Read(p)
+	case len(s.unread) > 0:
+		for n < len(p) && len(s.unread) > 0 {
+			copied := copy(p[n:], s.unread[0])
+			if n, s.unread[0] = n+copied, s.unread[0][copied:]; len(s.unread[0]) == 0 {
+				s.unread[0], s.unread = nil, s.unread[1:]
+			}
+		}
 	case s.ended:
 		err = io.EOF
 	case !s.deadline.IsZero() && !time.Now().Before(s.deadline):
 		err = os.ErrDeadlineExceeded
+	default:
+		s.awaited = true
 	}
 	return n, s.deadline, err
 }
@@ -84,8 +94,8 @@ func (c *Conn) Write(p []byte) (n int, err error) {
 			err = net.ErrClosed
 		case c.out.abandoned: // as on a socket, the next read brings the news
 			n = len(p)
-		default:
-			n, _ = c.out.data.Write(p)
+		case len(p) > 0:
+			n, c.out.unread = len(p), append(c.out.unread, bytes.Clone(p))
 		}
 	})
 	return n, err

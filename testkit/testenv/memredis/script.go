@@ -116,7 +116,11 @@ func (in *interpreter) call(l *lua.LState) int {
 // parse turns a RESP2 reply into what a script gets.
 func (in *interpreter) parse(reply []byte) (value lua.LValue, rest []byte) {
 	line, rest, _ := bytes.Cut(reply[1:], []byte("\r\n"))
-	if status := map[byte]string{'+': "ok", '-': "err"}[reply[0]]; status != "" {
+	if reply[0] == '+' || reply[0] == '-' {
+		status := "ok"
+		if reply[0] == '-' {
+			status = "err"
+		}
 		t := in.state.CreateTable(0, 1)
 		t.RawSetString(status, lua.LString(line))
 		return t, rest
