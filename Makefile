@@ -13,8 +13,10 @@ test:
 
 # The Lua interpreter is the test server's, and runs under one mutex. Watching it would add a third to the time.
 # Leave out no package that uses sync.Map: its unwatched copy of that code would serve all, and races be reported falsely.
+# Long suites begin first, so that no core is idle at the end. Vetting is left to lint.
 test-library:
-	GOGC=300 GORACE=atexit_sleep_ms=0 go test -race -gcflags='github.com/yuin/gopher-lua/...=-race=false' -count=1 -p 6 -timeout 30m ./...
+	GOGC=300 GORACE=atexit_sleep_ms=0 go test -race -gcflags='github.com/yuin/gopher-lua/...=-race=false' -vet=off -count=1 -p 8 -timeout 30m \
+		./specs/mending ./specs/servers ./testkit/... ./...
 
 # LONG=1 adds the slow specs.
 test-recipes:
