@@ -76,8 +76,9 @@ func (c *Cache) WakeUpsSince(count uint64, texts []string) *WakeUps {
 	all.mu.Lock()
 	defer all.mu.Unlock()
 	w := c.listen(texts)
-	for _, load := range all.failed {
-		if load.count > count && slices.Contains(all.byKey[load.text], w) {
+	for _, load := range slices.Backward(all.failed) {
+		waitedFor := load.count > count && load.instance != c.node.id && slices.Contains(all.byKey[load.text], w)
+		if waitedFor && w.failed[load.text] == nil { // two would end the wait before it has asked whether a third succeeded
 			w.noteFailure(load)
 		}
 	}

@@ -62,13 +62,54 @@ var _ = Describe("A failing database", VirtualOnly, func() {
 			told.Release()
 			Eventually(waiting, 3*time.Second).Should(Receive(HaveField("Err", MatchError(ContainSubstring("failed twice on other instances")))))
 			Expect(calls.Load()).To(BeEquivalentTo(2))
+		})
 
-			By("but none from before it asked")
+		It("gives a waiter the value that came after two failures, if it hears all that before it is told to wait", func() {
+			var calls atomic.Int32
 			w.DB.Set("ann", 100)
-			load, _ := w.HoldGet(w.Start())
-			waiting = waiter.QueueForLease()
-			Consistently(waiting).ShouldNot(Receive())
-			load.Release()
+			first, second, sound, waiter := w.Start(slowlyFailing(&calls)), w.Start(slowlyFailing(&calls)), w.Start(), w.Start()
+			Async(first.Gold("ann"))
+			Eventually(calls.Load).Should(BeEquivalentTo(1))
+			told := waiter.Link.HoldReply(testenv.Script("acquire"))
+			waiting := Async(waiter.Gold("ann"))
+			Eventually(told.Caught()).Should(BeClosed())
+			second.QueueForLease()
+			Eventually(calls.Load).Should(BeEquivalentTo(2))
+			Eventually(sound.QueueForLease()).Should(Receive(Equal(OK(100))), "the failure before it asked does not count")
+
+			told.Release()
+			Eventually(waiting).Should(Receive(Equal(OK(100))))
+		})
+
+		It("does not count against a waiter the failure of its own last load, if it hears of that late", func() {
+			var calls atomic.Int32
+			w.DB.Set("ann", 100)
+			failsOnce := func(c *WalletConfig) {
+				sound := c.Load
+				slowlyFailing(&calls)(c)
+				failing := c.Load
+				c.Load = func(ctx context.Context, id string) (int, error) {
+					if calls.Load() == 0 {
+						return failing(ctx, id)
+					}
+					return sound(ctx, id)
+				}
+			}
+			waiter, other := w.Start(failsOnce), w.Start(slowlyFailing(&calls))
+			failed := Async(waiter.Gold("ann"))
+			Eventually(calls.Load).Should(BeEquivalentTo(1))
+			other.QueueForLease()
+			time.Sleep(time.Second / 2)
+			waiter.Link.Stall(testenv.Subscriptions)
+			Eventually(failed).Should(Receive())
+			Eventually(calls.Load).Should(BeEquivalentTo(2))
+
+			told := waiter.Link.HoldReply(testenv.Script("acquire"))
+			waiting := Async(waiter.Gold("ann"))
+			Eventually(told.Caught()).Should(BeClosed())
+			waiter.Link.Heal()
+			time.Sleep(time.Second / 10) // in virtual time, its own message has arrived by then
+			told.Release()
 			Eventually(waiting).Should(Receive(Equal(OK(100))))
 		})
 
