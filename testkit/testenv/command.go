@@ -2,6 +2,7 @@ package testenv
 
 import (
 	"context"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -27,14 +28,29 @@ type Command struct {
 	roundTrip uint64
 }
 
-var scriptSources sync.Map // by SHA-1
+// knownScript has its name found once, since a regexp is dear under the race detector.
+type knownScript struct{ source, name string }
+
+var (
+	knownScripts sync.Map // by SHA-1
+	scriptName   = regexp.MustCompile(`^\s*-- ?([\w.-]+):`)
+)
 
 // RegisterScripts makes the scripts' EVALSHA calls recognisable. It is needed
 // only for scripts that reached Redis by no Link of this process.
 func RegisterScripts(sources ...string) {
 	for _, source := range sources {
-		scriptSources.Store(redis.NewScript(source).Hash(), source)
+		register(source)
 	}
+}
+
+func register(source string) knownScript {
+	script := knownScript{source: source}
+	if m := scriptName.FindStringSubmatch(source); m != nil {
+		script.name = m[1]
+	}
+	knownScripts.Store(redis.NewScript(source).Hash(), script)
+	return script
 }
 
 func parseCommand(args []string) Command {
@@ -42,22 +58,20 @@ func parseCommand(args []string) Command {
 	if len(args) < 3 {
 		return c
 	}
+	var script knownScript
 	switch c.Name {
 	case "SCRIPT":
 		if strings.EqualFold(args[1], "LOAD") {
 			RegisterScripts(args[2])
 		}
 	case "EVAL", "EVAL_RO":
-		c.source = args[1]
-		RegisterScripts(c.source)
+		script = register(args[1])
 	case "EVALSHA", "EVALSHA_RO":
-		if source, ok := scriptSources.Load(args[1]); ok {
-			c.source = source.(string)
+		if known, ok := knownScripts.Load(args[1]); ok {
+			script = known.(knownScript)
 		}
 	}
-	if comment, named := strings.CutPrefix(c.source, "-- "); named { // a regexp is dear under the race detector
-		c.Script, _, _ = strings.Cut(comment, ":")
-	}
+	c.source, c.Script = script.source, script.name
 	return c
 }
 
