@@ -86,11 +86,10 @@ var _ = Describe("A failing database", VirtualOnly, func() {
 			w.DB.Set("ann", 100)
 			failsOnce := func(c *WalletConfig) {
 				sound := c.Load
-				slowlyFailing(&calls)(c)
-				failing := c.Load
 				c.Load = func(ctx context.Context, id string) (int, error) {
-					if calls.Load() == 0 {
-						return failing(ctx, id)
+					if calls.CompareAndSwap(0, 1) {
+						time.Sleep(time.Second)
+						return 0, down
 					}
 					return sound(ctx, id)
 				}
